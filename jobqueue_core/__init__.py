@@ -1,0 +1,78 @@
+"""Dask on HPC batch schedulers. The names in ``__all__`` are the whole public interface."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from jobqueue_core.errors import (
+    CommandError,
+    ConfigError,
+    JobFailedError,
+    JobqueueError,
+    PluginError,
+    SubmitError,
+)
+from jobqueue_core.hookspecs import hookimpl
+from jobqueue_core.model import (
+    Bytes,
+    Command,
+    Dialogue,
+    Failure,
+    JobRecord,
+    JobSpec,
+    JobState,
+    Result,
+    Status,
+    Syntax,
+    Variables,
+    quote,
+)
+
+if TYPE_CHECKING:
+    from jobqueue_core.cluster.cluster import JobqueueCluster
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Bytes",
+    "Command",
+    "CommandError",
+    "ConfigError",
+    "Dialogue",
+    "Failure",
+    "JobFailedError",
+    "JobRecord",
+    "JobSpec",
+    "JobState",
+    "JobqueueCluster",
+    "JobqueueError",
+    "PluginError",
+    "Result",
+    "Status",
+    "SubmitError",
+    "Syntax",
+    "Variables",
+    "hookimpl",
+    "make_cluster",
+    "quote",
+]
+
+
+def make_cluster(scheduler: str | None = None, /, **options: Any) -> JobqueueCluster:
+    """Start a Dask cluster whose workers run as jobs of a batch scheduler.
+
+    With no ``scheduler``, use ``jobqueue.default`` from the Dask config, or else the one
+    that is detected on this machine. Options not given come from ``jobqueue.<scheduler>.*``.
+    """
+    from jobqueue_core.cluster.cluster import JobqueueCluster
+
+    return JobqueueCluster(scheduler, **options)
+
+
+def __getattr__(name: str) -> Any:
+    # Importing distributed takes most of a second, and plugins have no need of it.
+    if name == "JobqueueCluster":
+        from jobqueue_core.cluster.cluster import JobqueueCluster
+
+        return JobqueueCluster
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,126 @@
+"""A cluster's private folder, which its jobs see too: keys, scripts, marks and logs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import stat
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+LOG_TAIL_BYTES = 4096
+LOG_TAIL_LINES = 20
+LOGS_KEPT_DAYS = 14
+
+_NAME = re.compile(r"jobqueue-[0-9a-f]{8}")
+_MARK = re.compile(r"([\w-]+)\.(start|exit)\.(\d+)\.(\w*)", re.A)
+
+
+def state_home() -> Path:
+    base = os.environ.get("XDG_STATE_HOME", "")
+    return (Path(base) if os.path.isabs(base) else Path.home() / ".local/state") / "jobqueue"
+
+
+def write_private(path: Path, data: bytes, mode: int = 0o600) -> None:
+    """Write the whole file or nothing of it, readable by its owner alone."""
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+@dataclass(frozen=True)
+class Mark:
+    """An empty file by which a job says that it started, or how it ended. The name holds it all."""
+
+    key: str
+    kind: str
+    number: int
+    """The time of a start, or the code of an exit."""
+    signal: str
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    @classmethod
+    def of(cls, cluster_id: str, shared_temp_directory: Path | None) -> Folder:
+        return cls((shared_temp_directory or state_home() / "clusters") / f"jobqueue-{cluster_id}")
+
+    @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
+    @property
+    def run(self) -> Path:
+        """Holds all that lasts only as long as the cluster."""
+        return self.path / "run"
+
+    @property
+    def marks(self) -> Path:
+        return self.run / "marks"
+
+    def script(self, tag: str) -> Path:
+        """Also the submission's ticket: a job that finds it gone exits at once."""
+        return self.run / f"{tag}.sh"
+
+    def create(self) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        for folder in (self.path, self.logs, self.run, self.marks):
+            folder.mkdir(mode=0o700)
+
+    def take_marks(self) -> list[Mark]:
+        """The marks left since the last call, each job's start before its exit."""
+        marks = []
+        with contextlib.suppress(OSError):
+            for name in os.listdir(self.marks):
+                if match := _MARK.fullmatch(name):
+                    (self.marks / name).unlink()
+                    marks.append(Mark(match[1], match[2], int(match[3]), match[4]))
+        return sorted(marks, key=lambda mark: mark.kind == "exit")
+
+    def revoke(self, tag: str) -> None:
+        with contextlib.suppress(OSError):
+            self.script(tag).unlink()
+
+    def revoke_all(self) -> None:
+        """Remove the keys and every ticket. Logs stay."""
+        shutil.rmtree(self.run, ignore_errors=True)
+
+    def remove_if_empty(self) -> None:
+        with contextlib.suppress(OSError):
+            self.logs.rmdir()
+            self.path.rmdir()
+
+    def prune_neighbours(self) -> None:
+        """Remove the logs of this user's clusters that closed long ago."""
+        too_old = time.time() - LOGS_KEPT_DAYS * 86400
+        with contextlib.suppress(OSError):
+            for other in map(Folder, self.path.parent.iterdir()):
+                if _NAME.fullmatch(other.path.name):
+                    facts = other.path.lstat()
+                    ours = stat.S_ISDIR(facts.st_mode) and facts.st_uid == os.getuid()
+                    if ours and facts.st_mtime < too_old and not other.run.exists():
+                        shutil.rmtree(other.path, ignore_errors=True)
+
+
+def tail_of(log: Path) -> tuple[Path, str] | None:
+    """The end of a job's log, or else of the scheduler's own output for it."""
+    for path in (log, log.with_suffix(".out")):
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
+            lines = file.read(LOG_TAIL_BYTES).decode(errors="replace").strip().splitlines()
+            if lines:
+                printable = (re.sub(r"[\0-\x08\x0b-\x1f\x7f]", "?", line) for line in lines)
+                return path, "\n".join(list(printable)[-LOG_TAIL_LINES:])
+    return None

@@ -1,0 +1,136 @@
+"""The record of what a cluster has submitted, from which its jobs are found if it dies.
+
+Format 1 is a folder for each cluster, ``$XDG_STATE_HOME/jobqueue/ledger/<cluster id>/``:
+
+``cluster.json``
+    ``format``, ``scheduler``, ``name``, ``host``, ``pid``, ``created`` (epoch seconds), and the
+    ``options`` that the hooks need to cancel.
+``<tag>.<size>.job``
+    One for each submission, written before it is made and removed when its jobs have ended.
+    It holds ``{"ids": [...]}`` once the ids are known. The name alone suffices to search for
+    the jobs, so a torn file loses nothing.
+``plugins.pickle``
+    Only if plugin objects were passed in.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import os
+import pickle
+import re
+import shutil
+import socket
+import time
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from jobqueue_core.batch.blueprint import Blueprint
+from jobqueue_core.batch.folder import state_home, write_private
+from jobqueue_core.batch.plugins import Plugins
+from jobqueue_core.errors import JobqueueError
+from jobqueue_core.options.sources import layer
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Entry:
+    tag: str
+    size: int
+    ids: tuple[str, ...]
+    """Empty if the submit command never gave any."""
+
+
+@dataclass(frozen=True)
+class Ledger:
+    path: Path
+
+    @classmethod
+    def of(cls, cluster_id: str) -> Ledger:
+        return cls(state_home() / "ledger" / cluster_id)
+
+    def create(self, blueprint: Blueprint, name: str) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.mkdir(mode=0o700)
+        settings = blueprint.settings
+        options = {
+            **dataclasses.asdict(settings.job),
+            **dataclasses.asdict(settings.commands),
+            **vars(settings.own),
+            "shared_temp_directory": blueprint.folder.path.parent,
+        }
+        facts = {
+            "format": FORMAT,
+            "scheduler": blueprint.plugins.name,
+            "name": name,
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "created": time.time(),
+            "options": options,
+        }
+        write_private(self.path / "cluster.json", json.dumps(facts, default=_as_text).encode())
+        if passed_in := [p.plugin for p in blueprint.plugins.providers if p.name is None]:
+            try:
+                pickled = cloudpickle.dumps(passed_in)
+            except Exception as error:
+                warnings.warn(
+                    f"plugins= cannot be pickled ({error}). If this process dies, its jobs are "
+                    "cancelled without those plugins.",
+                    stacklevel=2,
+                )
+            else:
+                write_private(self.path / "plugins.pickle", pickled)
+
+    def facts(self) -> dict[str, Any]:
+        try:
+            facts: dict[str, Any] = json.loads((self.path / "cluster.json").read_bytes())
+            version = facts["format"]
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise JobqueueError(f"The ledger {self.path} cannot be read: {error}") from error
+        if version != FORMAT:
+            raise JobqueueError(
+                f"The ledger {self.path} has format {version}. Upgrade jobqueue-core."
+            )
+        return facts
+
+    def blueprint(self) -> Blueprint:
+        """Enough of the cluster's blueprint to find and cancel its jobs."""
+        facts = self.facts()
+        passed_in = []
+        with contextlib.suppress(Exception):  # The named plugin alone is better than nothing.
+            passed_in = pickle.loads((self.path / "plugins.pickle").read_bytes())
+        options = layer(facts["options"], str(self.path))
+        return Blueprint(Plugins(facts["scheduler"], passed_in), [options], self.path.name)
+
+    def write(self, tag: str, size: int, ids: Sequence[str] = ()) -> None:
+        write_private(self.path / f"{tag}.{size}.job", json.dumps({"ids": list(ids)}).encode())
+
+    def forget(self, tag: str, size: int) -> None:
+        with contextlib.suppress(OSError):
+            (self.path / f"{tag}.{size}.job").unlink()
+
+    def entries(self) -> list[Entry]:
+        found = []
+        for path in sorted(self.path.glob("*.job")):
+            if match := re.fullmatch(r"([\w-]+)\.(\d+)\.job", path.name):
+                ids: tuple[str, ...] = ()
+                with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+                    ids = tuple(map(str, json.loads(path.read_bytes())["ids"]))
+                found.append(Entry(match[1], int(match[2]), ids))
+        return found
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+
+
+def _as_text(value: object) -> str:
+    return f"{value.total_seconds():f}s" if isinstance(value, timedelta) else str(value)

@@ -1,0 +1,154 @@
+"""Writes the job script: a small POSIX shell supervisor around the stock ``dask worker``."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import resources
+
+import dask.config
+
+from jobqueue_core.batch.folder import Folder
+from jobqueue_core.model import JobSpec, Variables
+from jobqueue_core.options.schema import STOCK_WORKER
+from jobqueue_core.options.settings import Settings
+from jobqueue_core.options.shape import Shape
+
+# Longer, and the fork server's socket no longer fits the limit on Unix socket paths.
+_LONGEST_TMPDIR = 70
+
+
+@dataclass(frozen=True)
+class Contact:
+    """What a worker needs to join one Dask scheduler. None of it is secret."""
+
+    address: str = "tls://scheduler-not-started:0"
+    arguments: Sequence[str] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Script:
+    settings: Settings
+    shape: Shape
+    folder: Folder
+    job: JobSpec
+    variables: Variables
+    contact: Contact
+
+    def render(self, header: Sequence[str]) -> str:
+        options = self.settings.script
+        parts = [
+            [options.shebang, *header],
+            self._identity(),
+            [_part("begin")],
+            self._environment(),
+            options.job_script_prologue,
+            self._budget(),
+            [f"{self._worker_command()} &", _part("wait")],
+            options.job_script_epilogue,
+            ['exit "$jq_status"'],
+        ]
+        return "\n\n".join("\n".join(lines) for lines in parts if lines) + "\n"
+
+    def _identity(self) -> list[str]:
+        job = self.job
+        index = self.variables.array_index if job.array_size > 1 else "1"
+        return [
+            f'jq_index="{index}"',
+            f'jq_key="{job.tag}-$jq_index"',
+            f"jq_folder={shlex.quote(str(self.folder.path))}",
+            f'jq_ticket="$jq_folder/{self.folder.script(job.tag).relative_to(self.folder.path)}"',
+            f'jq_marks="$jq_folder/{self.folder.marks.relative_to(self.folder.path)}"',
+            f'jq_log={shlex.quote(job.log_stem)}"-$jq_index.log"',
+            f"jq_copy_log={'yes' if 'output' in job.user_settings else ''}",
+        ]
+
+    def _environment(self) -> list[str]:
+        worker = self.settings.worker
+        variables = dict(self.contact.environment)
+        for name, share in worker.thresholds.items():
+            variables[f"DASK_DISTRIBUTED__WORKER__MEMORY__{name.upper()}"] = str(share)
+        return [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+
+    @property
+    def _measures_memory(self) -> bool:
+        return self.job.memory is None or "memory" in self.job.user_settings
+
+    def _budget(self) -> list[str]:
+        """After the prologue, which may change TMPDIR."""
+        lines = []
+        if self.shape.threads is None or self._measures_memory:
+            auto = self.settings.job.cores == "auto"
+            lines += [
+                f'jq_id="{self.variables.job_id}"',
+                f'jq_cores="{self.variables.cores if auto else self.job.cores}"',
+                f'jq_memory="{self.variables.memory}"',
+                f"jq_memory_asked={self.job.memory or 0}",
+                _part("budget"),
+            ]
+        method = self.settings.worker.start_method
+        configured = dask.config.get("distributed.worker.multiprocessing-method", "spawn")
+        if method is None and self.shape.processes > 1 and configured == "spawn":
+            method = "forkserver"
+        setting = f"export DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD={method}"
+        if method == "forkserver":
+            lines += [
+                "jq_tmp=${TMPDIR:-}",
+                f'[ "${{#jq_tmp}}" -gt {_LONGEST_TMPDIR} ] || {setting}',
+            ]
+        elif method:
+            lines.append(setting)
+        return lines
+
+    def _worker_command(self) -> str:
+        worker, processes = self.settings.worker, self.shape.processes
+        stock = worker.worker_command == STOCK_WORKER
+        threads = self.shape.threads or f"$((jq_cores > {processes} ? jq_cores / {processes} : 1))"
+        memory = f"$((jq_memory / {processes}))"
+        if self.job.memory is not None and not self._measures_memory:
+            memory = str(self.job.memory // processes)
+        flags = {
+            "--name": '"$jq_key"',
+            "--nworkers": processes if stock and processes > 1 else None,
+            "--nthreads": threads,
+            "--memory-limit": memory,
+            "--death-timeout": f"{worker.death_timeout.total_seconds():g}",
+            "--local-directory": worker.local_directory and _expanding(worker.local_directory),
+            "--interface": worker.interface and shlex.quote(worker.interface),
+            "--worker-port": worker.worker_port and shlex.quote(worker.worker_port),
+            "--nanny-port": worker.nanny_port and shlex.quote(worker.nanny_port),
+            "--dashboard-address": "127.0.0.1:0",
+        }
+        words = [
+            self.settings.script.python or shlex.quote(sys.executable),
+            "-m",
+            worker.worker_command,
+            shlex.quote(self.contact.address),
+            *(
+                f"{flag} {value}"
+                for flag, value in flags.items()
+                if value and not worker.has_flag(flag)
+            ),
+            *map(shlex.quote, self.contact.arguments),
+        ]
+        if stock:
+            words.append("--nanny" if worker.nanny else "--no-nanny")
+            if not worker.has_flag("--dashboard-address"):
+                words.append("--no-dashboard")
+        return " ".join([*words, *worker.worker_extra_args])
+
+
+def _part(name: str) -> str:
+    return resources.files(__package__).joinpath(f"shell/{name}.sh").read_text().strip()
+
+
+def _expanding(path: str) -> str:
+    """One shell word in which ``~``, ``$NAME``, ``${NAME}`` and ``${NAME:-x}`` alone are live."""
+    path = re.sub(r"^~(?=/|$)", "${HOME}", path)
+    pieces = re.split(r"(\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*(?::?-[\w/.$-]*)?\})", path, flags=re.A)
+    pieces[::2] = [re.sub(r'([\\"$`])', r"\\\1", text) for text in pieces[::2]]
+    return '"' + "".join(pieces) + '"'

@@ -1,0 +1,84 @@
+"""Cancels whatever a ledger still lists. ``python -m`` runs it once the owner has gone."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import time
+from pathlib import Path
+
+from jobqueue_core.batch.commands import Commands
+from jobqueue_core.batch.ledger import Entry, Ledger
+from jobqueue_core.fleet.actions import Accepted, Cancel, Rejected
+from jobqueue_core.fleet.disposal import BLIND_CANCEL_ATTEMPTS
+from jobqueue_core.model import Failure
+
+logger = logging.getLogger("jobqueue")
+
+PATIENCE = 6 * 3600
+# A submit command that outlived its owner may not have reached the scheduler yet.
+_LATE_ARRIVALS = 60
+
+
+class Sweep:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._blueprint = ledger.blueprint()
+        self._commands = Commands(self._blueprint)
+        self._can_search = self._blueprint.plugins.has("find_submission")
+        self._blind_attempts = 0
+
+    def once(self, *, verify: bool, await_late: bool = False) -> bool:
+        """Cancel what can be, and say whether nothing is left.
+
+        With ``verify``, ids are not trusted, since the scheduler may have reused them.
+        """
+        self._blueprint.folder.revoke_all()
+        doomed: dict[Entry, tuple[str, ...]] = {}
+        for entry in self._ledger.entries():
+            if entry.ids and not (verify and self._can_search):
+                doomed[entry] = entry.ids
+                continue
+            job = self._blueprint.job(entry.tag, entry.size)
+            found = self._commands.search(job) if self._can_search else None
+            if isinstance(found, Accepted):
+                doomed[entry] = found.job_ids
+            elif found and found.stray_ids:
+                doomed[entry] = found.stray_ids
+            elif found:
+                logger.warning("Cannot look for %s. %s", job.unique_name, found.message)
+                break
+            elif entry.ids or not (await_late and self._can_search):
+                self._ledger.forget(entry.tag, entry.size)
+        ids = tuple(job_id for ids in doomed.values() for job_id in ids)
+        if ids and self._done(self._commands.cancel(Cancel(ids))):
+            logger.info("Cancelled %s.", " ".join(ids))
+            for entry in doomed:
+                self._ledger.forget(entry.tag, entry.size)
+        if self._ledger.entries():
+            return False
+        self._ledger.remove()
+        self._blueprint.folder.remove_if_empty()
+        return True
+
+    def until_done(self) -> bool:
+        start, attempts = time.monotonic(), 0
+        while (elapsed := time.monotonic() - start) < PATIENCE:
+            if self.once(verify=attempts > 0, await_late=elapsed < _LATE_ARRIVALS):
+                return True
+            attempts += 1
+            time.sleep(min(60, max(2, elapsed / 8)))
+        return False
+
+    def _done(self, problem: Rejected | None) -> bool:
+        if problem is None:
+            return True
+        logger.warning("Cannot cancel. %s", problem.message)
+        # With no way to search, jobs that have long ended look just like this.
+        self._blind_attempts += problem.failure is not Failure.OUTAGE and not self._can_search
+        return self._blind_attempts >= BLIND_CANCEL_ATTEMPTS
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    sys.exit(not Sweep(Ledger(Path(sys.argv[1]))).until_done())

@@ -1,0 +1,1 @@
+"""The Dask side: the Cluster subclass, and all that touches the Dask scheduler."""

@@ -1,0 +1,187 @@
+"""The Dask scheduler's workers, job by job. All use of the scheduler's inner state is here."""
+
+from __future__ import annotations
+
+import asyncio
+import pickle
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from distributed import Scheduler, SchedulerPlugin
+from distributed.core import Status
+from distributed.scheduler import WorkerState
+
+_CHECK_INTERVAL = 0.1
+
+
+def _stimulus() -> str:
+    return f"jobqueue-{uuid.uuid4().hex}"
+
+
+class Crew(SchedulerPlugin):
+    name = "jobqueue"
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        cluster_id: str,
+        on_change: Callable[[str, tuple[str, ...]], None],
+    ) -> None:
+        self.scheduler = scheduler
+        self._prefix = f"{cluster_id}-"
+        self._on_change = on_change
+        self._names: dict[str, dict[str, str]] = {}
+        self._key_of: dict[str, str] = {}
+        self._transitions_seen = 0
+        scheduler.add_plugin(self)
+
+    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        name = str(scheduler.workers[worker].name)
+        if name.startswith(self._prefix):
+            key = self._key_of[worker] = "-".join(name.split("-")[:3])
+            self._names.setdefault(key, {})[worker] = name
+            self._on_change(key, tuple(self._names[key].values()))
+
+    def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
+        if key := self._key_of.pop(worker, None):
+            names = self._names[key]
+            del names[worker]
+            if not names:
+                del self._names[key]
+            self._on_change(key, tuple(names.values()))
+
+    @property
+    def open(self) -> bool:
+        return self.scheduler.status is Status.running
+
+    @property
+    def running(self) -> int:
+        return len(self.scheduler.running)
+
+    @property
+    def foreign(self) -> int:
+        """Workers that somebody else started."""
+        return len(self.scheduler.workers) - len(self._key_of)
+
+    def busy(self) -> bool:
+        """Whether there are tasks or results, or have been since the last call."""
+        scheduler = self.scheduler
+        seen, self._transitions_seen = self._transitions_seen, scheduler.transition_counter
+        if seen != self._transitions_seen or scheduler.queued or scheduler.unrunnable:
+            return True
+        workers = scheduler.workers.values()
+        return bool(scheduler.tasks) and any(ws.processing or ws.has_what for ws in workers)
+
+    def work_waits(self) -> bool:
+        """Whether one more worker would have a task to run."""
+        scheduler = self.scheduler
+        return bool(
+            scheduler.queued
+            or (scheduler.unrunnable and not scheduler.running)
+            or any(
+                len(ws.processing) - len(ws.long_running) > ws.nthreads for ws in scheduler.running
+            )
+        )
+
+    def longest_task(self) -> float:
+        """Seconds that the slowest kind of task now in hand has been seen to take."""
+        kinds = self.scheduler.task_prefixes.values()
+        in_hand = (kind for kind in kinds if kind.states.get("processing"))
+        return max((max(kind.duration_average, kind.max_exec_time) for kind in in_hand), default=0)
+
+    def least_busy_first(self) -> list[str]:
+        def load(key: str) -> tuple[int, int]:
+            workers = self._workers(key)
+            return sum(len(ws.processing) for ws in workers), sum(ws.nbytes for ws in workers)
+
+        return sorted(self._names, key=load)
+
+    def idle_jobs(self, workers_to_keep: int) -> list[str]:
+        """Jobs of which Dask would spare every worker."""
+        spare = set(
+            self.scheduler.workers_to_close(
+                target=workers_to_keep, key=lambda ws: self._key_of.get(ws.address, ws.address)
+            )
+        )
+        return [
+            key
+            for key in self.least_busy_first()
+            if all(ws.address in spare and not ws.processing for ws in self._workers(key))
+        ]
+
+    async def drain(
+        self, key: str, may_finish: Callable[[], bool], may_stay: Callable[[], bool]
+    ) -> None:
+        """Stop new tasks, let running ones finish, move the results, and dismiss the workers."""
+        heartbeats: dict[str, set[float]] = {}
+        while self._pause(key) and may_finish():
+            if all([self._is_quiet(ws, heartbeats) for ws in self._workers(key)]):  # noqa: C419
+                break
+            await asyncio.sleep(_CHECK_INTERVAL)
+        while any(ws.has_what for ws in self._pause(key)) and may_stay():
+            if self.scheduler.running and await self._hand_over(key, may_stay):
+                break
+            await asyncio.sleep(5 * _CHECK_INTERVAL)
+        await self.dismiss(key)
+
+    async def dismiss(self, key: str) -> None:
+        for ws in self._pause(key):
+            # Dask's own close would wait half a minute for tasks that nobody will collect.
+            message = {"op": "close", "reason": "jobqueue-dismissed", "executor_wait": False}
+            self.scheduler.worker_send(ws.address, message)
+            # As "expected", so that its tasks are not blamed for killing it.
+            await self.scheduler.remove_worker(
+                ws.address, stimulus_id=_stimulus(), expected=True, close=False
+            )
+
+    def fail_waiting_tasks(self, error: Exception) -> None:
+        scheduler, stimulus = self.scheduler, _stimulus()
+        exception = pickle.dumps(error)
+        for ts in [*scheduler.unrunnable, *scheduler.queued]:
+            if ts.state in ("no-worker", "queued"):
+                next_steps = scheduler.transition(
+                    ts.key, "erred", stimulus, exception=exception, cause=ts.key
+                )
+                scheduler.transitions(next_steps, stimulus)
+
+    def _workers(self, key: str) -> list[WorkerState]:
+        known = self.scheduler.workers
+        return [known[address] for address in self._names.get(key, ()) if address in known]
+
+    def _pause(self, key: str) -> list[WorkerState]:
+        workers = self._workers(key)
+        for ws in workers:
+            if ws.status in (Status.running, Status.paused):
+                status, stimulus = Status.closing_gracefully, _stimulus()
+                self.scheduler.handle_worker_status_change(status, ws, stimulus)
+                message = {
+                    "op": "worker-status-change",
+                    "status": status.name,
+                    "stimulus_id": stimulus,
+                }
+                self.scheduler.worker_send(ws.address, message)
+        return workers
+
+    @staticmethod
+    def _is_quiet(ws: WorkerState, heartbeats: dict[str, set[float]]) -> bool:
+        """A paused worker keeps tasks that it will never start. Only heartbeats tell them apart."""
+        quiet = heartbeats.setdefault(ws.address, set())
+        if ws.executing:
+            quiet.clear()
+        else:
+            quiet.add(ws.last_seen)
+        # The first may predate the pause, and the second may have crossed it on the wire.
+        return not ws.processing or len(quiet) >= 3
+
+    async def _hand_over(self, key: str, may_stay: Callable[[], bool]) -> bool:
+        addresses = [ws.address for ws in self._workers(key)]
+        copying = asyncio.ensure_future(
+            self.scheduler.retire_workers(addresses, close_workers=False, remove=False)
+        )
+        try:
+            while not copying.done() and may_stay():
+                await asyncio.wait([copying], timeout=_CHECK_INTERVAL)
+            return copying.done() and len(copying.result()) == len(addresses)
+        finally:
+            copying.cancel()

@@ -1,0 +1,32 @@
+"""Adds the evidence of a job's log to a message about it."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from jobqueue_core.batch.folder import tail_of
+
+_SHARED = "If the nodes cannot see that folder, set shared_temp_directory= to one that they can."
+_HINTS = {
+    r"Timed out (trying to connect|starting worker)|start timed out": (
+        "The node cannot reach the Dask scheduler: check interface= and the firewall."
+    ),
+    r"not a valid network interface": "Set interface= to one that the nodes have.",
+    r"Invalid value for '--tls": f"The job cannot read its keys. {_SHARED}",
+    r"No module named '?(distributed|dask)|python[\w.]*: .*(not found|No such file)": (
+        "Set python= to an interpreter that has Dask on the nodes, or load one in the prologue."
+    ),
+}
+
+
+def with_log(message: str, log: Path) -> str:
+    found = tail_of(log)
+    if found is None:
+        if log.exists():
+            return f"{message}\nIts log, {log}, is empty."
+        return f"{message}\nIt left no log at {log}. {_SHARED}"
+    path, tail = found
+    hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, tail)]
+    indented = "\n".join(f"    {line}" for line in tail.splitlines())
+    return "\n".join([message, *hints[:1], f"The end of {path}:", indented])

@@ -1,0 +1,64 @@
+"""Where the Dask scheduler listens."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from jobqueue_core.errors import ConfigError
+from jobqueue_core.options.settings import Settings
+
+
+def scheduler_keywords(settings: Settings) -> dict[str, Any]:
+    options = settings.cluster
+    keywords = {"dashboard_address": options.dashboard_address, **options.scheduler_options}
+    interface = keywords.pop("interface", None) or options.scheduler_interface
+    if not keywords.get("host"):
+        if interface:
+            keywords["host"] = _address_of(interface, "scheduler_interface")
+        elif options.scheduler_host:
+            keywords["host"] = options.scheduler_host
+        elif settings.worker.interface:
+            keywords["host"] = _address_of(settings.worker.interface, "interface")
+        else:
+            keywords["host"] = default_address()
+    return keywords
+
+
+def default_address() -> str:
+    """The default route's address, else the host name's, else any. It needs no internet."""
+    addresses = _addresses()
+    outward = [address for address in addresses.values() if not address.startswith("127.")]
+    with contextlib.suppress(OSError):
+        for route in map(str.split, Path("/proc/net/route").read_text().splitlines()):
+            if route[1:2] == ["00000000"] and addresses.get(route[0]) in outward:
+                return addresses[route[0]]
+    with contextlib.suppress(OSError, UnicodeError):
+        if (named := socket.gethostbyname(socket.gethostname())) in outward:
+            return named
+    return outward[0] if outward else "127.0.0.1"
+
+
+def _addresses() -> dict[str, str]:
+    return {
+        name: entry.address
+        for name, entries in psutil.net_if_addrs().items()
+        for entry in reversed(entries)
+        if entry.family == socket.AF_INET
+    }
+
+
+def _address_of(interface: str, option: str) -> str:
+    addresses = _addresses()
+    if interface not in addresses:
+        present = ", ".join(f"{name} ({address})" for name, address in addresses.items())
+        advice = " If only the nodes have it, name this host's as scheduler_interface=."
+        raise ConfigError(
+            f"{option}={interface!r}, but this host has no such interface with an IPv4 address. "
+            f"It has {present}.{advice if option == 'interface' else ''}"
+        )
+    return addresses[interface]

@@ -1,0 +1,43 @@
+"""The errors that jobqueue raises."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class JobqueueError(Exception):
+    """Base of every error that jobqueue raises."""
+
+
+class ConfigError(JobqueueError, ValueError):
+    """An option is unknown, malformed or impossible."""
+
+
+class PluginError(JobqueueError):
+    """A scheduler plugin is missing or broken."""
+
+
+class CommandError(JobqueueError):
+    """A scheduler command failed, or printed something that the plugin cannot read."""
+
+
+class SubmitError(JobqueueError):
+    """The scheduler did not take a job.
+
+    ``job_ids`` names jobs that exist all the same. The core cancels them.
+    """
+
+    def __init__(self, message: str = "", job_ids: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.job_ids = tuple(job_ids)
+
+
+class JobFailedError(JobqueueError):
+    """Jobs were accepted, but they bring no workers."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that names the nearest known word, or nothing."""
+    nearest = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

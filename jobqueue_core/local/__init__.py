@@ -1,0 +1,1 @@
+"""The built-in scheduler: job scripts run as processes of this machine."""

@@ -1,0 +1,76 @@
+"""The hooks of `local`, which is an ordinary plugin."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jobqueue_core import (
+    Command,
+    Dialogue,
+    JobSpec,
+    JobState,
+    Result,
+    Status,
+    SubmitError,
+    Variables,
+    hookimpl,
+)
+
+_JOBS = [sys.executable, str(Path(__file__).with_name("jobs.py"))]
+
+
+@dataclass(frozen=True)
+class Options:
+    scheduler_host: str = "127.0.0.1"
+    poll_interval: str = "2s"  # There is no shared scheduler to spare.
+
+
+@hookimpl
+def declare_options() -> type:
+    return Options
+
+
+@hookimpl
+def build_header() -> list[str]:
+    return []
+
+
+@hookimpl
+def submit_command(job: JobSpec, script: Path) -> Command:
+    return Command([*_JOBS, "submit", str(script), str(job.array_size), job.log_stem])
+
+
+@hookimpl
+def parse_job_id(result: Result) -> list[str]:
+    if result.returncode != 0:
+        raise SubmitError(result.message, result.stdout.split())
+    return result.stdout.split()
+
+
+@hookimpl
+def job_variables() -> Variables:
+    return Variables(array_index="$JOBQUEUE_LOCAL_INDEX")
+
+
+@hookimpl
+def query_status(job: JobSpec) -> Dialogue[dict[str, Status]]:
+    result = yield Command([*_JOBS, "list", _cluster_of(job)])
+    return dict.fromkeys(result.checked().stdout.split(), Status(JobState.RUNNING))
+
+
+@hookimpl
+def find_submission(job: JobSpec) -> Dialogue[list[str]]:
+    result = yield Command([*_JOBS, "list", job.tag])
+    return result.checked().stdout.split()
+
+
+@hookimpl
+def cancel(job: JobSpec, job_ids: Sequence[str]) -> Command:
+    return Command([*_JOBS, "cancel", _cluster_of(job), *job_ids])
+
+
+def _cluster_of(job: JobSpec) -> str:
+    return job.tag.rpartition("-")[0]

@@ -1,0 +1,283 @@
+"""The values that pass between the core, its plugins and its users."""
+
+from __future__ import annotations
+
+import enum
+import math
+import re
+import shlex
+import warnings
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any, NewType, TypeVar
+
+from jobqueue_core.errors import CommandError, ConfigError, SubmitError
+
+Bytes = NewType("Bytes", int)
+"""The type of an option that users write as ``"16GB"`` or ``"16 GiB"``."""
+
+_QUOTED_CHARACTERS = 2000
+
+
+@dataclass(frozen=True)
+class Command:
+    """A program for the core to run on the submitting host, without a shell."""
+
+    argv: Sequence[str]
+    stdin: Path | str | None = None
+    """A file to read from, or the text itself."""
+    env: Mapping[str, str | None] = field(default_factory=dict)
+    """Changes to the environment. ``None`` unsets, and its name may be a pattern: ``"SLURM_*"``."""
+    keep_env: Sequence[str] = ()
+    """Names or patterns that are never unset."""
+
+    def __str__(self) -> str:
+        return shlex.join(map(str, self.argv))
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a `Command` did. One that could not start or finish says so on ``stderr``."""
+
+    returncode: int
+    stdout: str = ""
+    stderr: str = ""
+    command: Command | None = None
+    cut_short: bool = False
+    """The core stopped it at the limit of time or output, so its effect is unknown."""
+
+    @property
+    def message(self) -> str:
+        """The program's own words, for an error message."""
+        words = "\n".join(filter(None, (self.stderr.strip(), self.stdout.strip())))
+        if len(words) > _QUOTED_CHARACTERS:
+            half = _QUOTED_CHARACTERS // 2
+            words = f"{words[:half]} [...] {words[-half:]}"
+        program = Path(self.command.argv[0]).name if self.command else "the command"
+        return f"{program} exited with {self.returncode}: {words or '(no output)'}"
+
+    def checked(self) -> Result:
+        """This result, or a `CommandError` if the program failed."""
+        if self.returncode != 0:
+            raise CommandError(self.message)
+        return self
+
+    def classify(self, patterns: Mapping[Failure, str]) -> Failure | None:
+        """The first failure whose pattern is found in the output.
+
+        ``GONE`` must be found in every line of complaint: of stderr, or else of stdout.
+        """
+        complaints = [line for line in (self.stderr.strip() or self.stdout).splitlines() if line]
+        for failure, pattern in patterns.items():
+            if failure is not Failure.GONE:
+                if re.search(pattern, f"{self.stdout}\n{self.stderr}"):
+                    return failure
+            elif complaints and all(re.search(pattern, line) for line in complaints):
+                return failure
+        return None
+
+    def job_id(self, *patterns: str) -> str:
+        """Group 1 of the line of stdout that is wholly one of ``patterns``, tried in order.
+
+        No such line is a `SubmitError`, and so are two that differ: one might be a banner.
+        """
+        lines = [line.strip() for line in self.stdout.splitlines()]
+        for pattern in patterns:
+            ids = {match[1] for line in lines if (match := re.fullmatch(pattern, line, re.A))}
+            if len(ids) == 1:
+                return ids.pop()
+            if ids:
+                break
+        raise SubmitError(self.message)
+
+
+_Answer = TypeVar("_Answer")
+Dialogue = Generator[Command, Result, _Answer]
+"""A hook that yields each `Command` it needs, is sent its `Result`, and returns its answer."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobSpec:
+    """What one submission asks of the scheduler."""
+
+    name: str = "dask-worker"
+    tag: str = "00000000-0"
+    """``<cluster id>-<serial number>``: belongs to this submission alone, and is never reused."""
+    cores: int = 1
+    memory: int | None = None
+    """Bytes, for the whole job."""
+    walltime: timedelta | None = None
+    queue: str | None = None
+    project: str | None = None
+    account: str | None = None
+    gpus: int = 0
+    nodes: int = 1
+    array_size: int = 1
+    """Above 1, an array whose elements are numbered from 1."""
+    log_directory: Path = Path()
+    shell: str = "/bin/bash"
+    """The script's interpreter, for schedulers that ignore the ``#!`` line."""
+    user_settings: Mapping[str, str] = field(default_factory=dict)
+    """What the user's own directives set, by the names in `Syntax.settings`."""
+    options: Any = None
+    """The plugin's own options, as attributes."""
+
+    @property
+    def unique_name(self) -> str:
+        """The name to give the scheduler, by which the submission can be found again."""
+        return f"{self.name}-{self.tag}"
+
+    @property
+    def log_stem(self) -> str:
+        """Element N writes its log to ``{log_stem}-N.log``; a plain job is element 1.
+
+        A scheduler that appends to its output file as the job runs can be pointed at the
+        same file. Point any other at ``{log_stem}-N.out``, which is read if there is no log.
+        """
+        return str(self.log_directory / re.sub(r"[^A-Za-z0-9_.-]", "_", self.unique_name))
+
+    @property
+    def memory_mib(self) -> int | None:
+        """`memory`, rounded up."""
+        return None if self.memory is None else -(-self.memory // 2**20)
+
+    @property
+    def walltime_minutes(self) -> int | None:
+        """`walltime`, rounded up."""
+        return None if self.walltime is None else math.ceil(self.walltime.total_seconds() / 60)
+
+    @property
+    def walltime_clock(self) -> str | None:
+        """`walltime` as ``HH:MM:SS``, with hours beyond 24."""
+        if self.walltime is None:
+            return None
+        minutes, seconds = divmod(math.ceil(self.walltime.total_seconds()), 60)
+        return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+
+    @property
+    def billed_to(self) -> str | None:
+        """`account` or else `project`, for schedulers that have one flag for both."""
+        if self.account and self.project and self.account != self.project:
+            warnings.warn(
+                f"This scheduler takes one name to bill: using account={self.account!r} "
+                f"and ignoring project={self.project!r}.",
+                stacklevel=2,
+            )
+        return self.account or self.project
+
+
+def quote(value: str, option: str, *, refuse: str = '"', escape: str = "") -> str:
+    """``value`` as one word of a directive, in double quotes if it needs any.
+
+    Characters in ``escape`` get a backslash. Those in ``refuse``, which the scheduler has
+    no way to take, give a `ConfigError` that names ``option``.
+    """
+    for character in value:
+        if character in refuse or not character.isprintable():
+            raise ConfigError(
+                f"{option}={value!r} holds {character!r}, which this scheduler cannot take."
+            )
+    if re.fullmatch(r"[A-Za-z0-9_@%+=:,./^-]+", value):
+        return value
+    return '"' + "".join(f"\\{c}" if c in escape else c for c in value) + '"'
+
+
+@dataclass(frozen=True, kw_only=True)
+class Syntax:
+    """How a scheduler's directives read."""
+
+    prefix: str
+    """What starts a directive, such as ``#SBATCH``."""
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """For each setting, a regular expression that finds it in a directive, its value as group 1.
+
+    Choose any names. The core itself reads ``name``, ``memory``, ``output`` and ``walltime``,
+    and refuses a user's ``array``. A space within quotes counts as part of a word.
+    """
+    bare_walltimes: Sequence[str] = ()
+    """What ``90`` and ``1:30`` mean here, such as ``("M", "M:S")``. Units are H, M and S."""
+
+    @staticmethod
+    def flag(*spellings: str) -> str:
+        """The expression for a flag with a value, such as ``flag("-p", "--partition")``."""
+        forms = (rf"{s}[=\s]+" if len(s) > 2 else rf"{s}\s*" for s in spellings)
+        return rf"\s(?:{'|'.join(forms)})(\S+)"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variables:
+    """Shell expressions for what a running job knows of itself. Each may expand to nothing."""
+
+    job_id: str = ""
+    array_index: str = ""
+    """Counted from 1. Giving it tells the core that the scheduler has arrays."""
+    cores: str = ""
+    memory: str = ""
+    """Bytes. Zero means unknown."""
+
+
+class JobState(str, enum.Enum):
+    """Where a job stands."""
+
+    PENDING = "pending"
+    HELD = "held"
+    """Waits until a person releases it."""
+    STUCK = "stuck"
+    """Still queued, but can never start. The core cancels it."""
+    RUNNING = "running"
+    DRAINING = "draining"
+    """Handing over its results before it leaves. Set by the core alone."""
+    COMPLETED = "completed"
+    TIMEOUT = "timeout"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+
+    def __str__(self) -> str:
+        return self.value
+
+    @property
+    def ended(self) -> bool:
+        return self.value in ("completed", "timeout", "cancelled", "failed")
+
+
+@dataclass(frozen=True)
+class Status:
+    """What the scheduler says of one job."""
+
+    state: JobState
+    reason: str = ""
+    """Why it waits or why it ended, if the scheduler says. A bare exit code is no reason."""
+    exit_code: int | None = None
+
+
+class Failure(enum.Enum):
+    """What a failed command means."""
+
+    REFUSED = "refused"
+    """Asking again will not help."""
+    LIMIT = "limit"
+    """Fewer jobs, or the same ones later, may be accepted."""
+    OUTAGE = "outage"
+    """The scheduler did not answer. The command may have had its effect."""
+    GONE = "gone"
+    """A cancel whose only complaint is that jobs had already ended."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobRecord:
+    """One job of a cluster, as it stood when ``cluster.jobs`` was read."""
+
+    id: str
+    state: JobState
+    reason: str
+    exit_code: int | None
+    pool: str
+    workers: tuple[str, ...]
+    """The names of its connected workers."""
+    log_path: Path
+    submitted_at: datetime
+    started_at: datetime | None
+    deadline: datetime | None
+    ended_at: datetime | None

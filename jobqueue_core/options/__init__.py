@@ -1,0 +1,1 @@
+"""From keywords and the Dask config to checked settings."""

@@ -1,0 +1,154 @@
+"""Options as dataclass fields: the annotation says how a value is read."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+import os
+import re
+import types
+import typing
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Literal, NewType
+
+from jobqueue_core.model import Bytes
+from jobqueue_core.options.units import parse_duration, parse_memory, parse_walltime
+
+if typing.TYPE_CHECKING:
+    Count = int
+else:
+    Count = NewType("Count", int)  # At least one.
+
+Walltime = NewType("Walltime", timedelta)
+Script = NewType("Script", str)
+"""Shell code, the only text that may span lines."""
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    type: Any
+    default: Any
+    help: str
+
+
+def fields_of(options: type) -> list[Field]:
+    hints = typing.get_type_hints(options, include_extras=True)
+    found = []
+    for field in dataclasses.fields(options):
+        hint, help_text = hints[field.name], ""
+        if typing.get_origin(hint) is Annotated:
+            hint, help_text, *_ = typing.get_args(hint)
+        make_default = field.default_factory
+        default = field.default if make_default is dataclasses.MISSING else make_default()
+        found.append(Field(field.name, hint, default, str(help_text)))
+    return found
+
+
+def convert(value: object, hint: Any, bare_walltimes: Sequence[str]) -> Any:
+    """``value`` as a ``hint``, or a ValueError that says what would be right."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        problems = []
+        for member in arguments:
+            if member is not types.NoneType:
+                try:
+                    return convert(value, member, bare_walltimes)
+                except ValueError as problem:
+                    problems.append(str(problem))
+        raise ValueError(", or ".join(problems))
+    if origin is Literal:
+        for choice in arguments:
+            if str(choice).lower() == str(value).strip().lower():
+                return choice
+        raise ValueError("write " + " or ".join(map(repr, arguments)))
+    if origin in (list, tuple, Sequence):
+        items = [convert(item, arguments[0], bare_walltimes) for item in _items(value)]
+        return items if origin is list else tuple(items)
+    if hint is Walltime:
+        return parse_walltime(value, bare_walltimes)
+    parse = _PARSERS.get(origin or hint)
+    return parse(value) if parse else value
+
+
+def _items(value: object) -> Iterable[object]:
+    if isinstance(value, Mapping):
+        raise ValueError("write a list")
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        value = [value]
+    return [item for item in value if item is not None and item != ""]
+
+
+def _script(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | os.PathLike | numbers.Real):
+        raise ValueError("write text")
+    if "\0" in str(value):
+        raise ValueError("it holds a NUL character")
+    return str(value).replace("\r\n", "\n")
+
+
+def _line(value: object) -> str:
+    text = _script(value)
+    for character in text:
+        if not character.isprintable():
+            raise ValueError(f"it holds the control character {character!r}")
+    return text
+
+
+def _path(value: object) -> Path:
+    text = _line(value)
+    for braced, bare in re.findall(r"\$(?:\{(\w+)\}|([A-Za-z_]\w*))", text):
+        if (braced or bare) not in os.environ:
+            raise ValueError(f"${braced or bare} is not set on this machine")
+    return Path(_line(os.path.abspath(os.path.expandvars(os.path.expanduser(text)))))
+
+
+def _flag(value: object) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError("write True or False")
+    return word in ("true", "yes", "on", "1")
+
+
+def _whole(value: object) -> int:
+    digits = re.fullmatch(r"\s*([0-9]{1,18})(\.0*)?\s*", str(value))
+    if not digits:
+        raise ValueError("write a whole number that is not negative")
+    return int(digits[1])
+
+
+def _count(value: object) -> int:
+    if not re.fullmatch(r"\s*0*[1-9][0-9]{0,17}(\.0*)?\s*", str(value)):
+        raise ValueError("write a whole number of at least 1")
+    return _whole(value)
+
+
+def _real(value: object) -> float:
+    try:
+        return float(str(value))
+    except ValueError:
+        raise ValueError("write a number") from None
+
+
+def _mapping(value: object) -> dict[Any, Any]:
+    if not isinstance(value, Mapping):
+        raise ValueError("write a mapping")
+    return dict(value)
+
+
+_PARSERS: dict[Any, Callable[[object], Any]] = {
+    str: _line,
+    Script: _script,
+    Path: _path,
+    bool: _flag,
+    int: _whole,
+    Count: _count,
+    float: _real,
+    Bytes: parse_memory,
+    timedelta: parse_duration,
+    dict: _mapping,
+    Mapping: _mapping,
+}

@@ -1,0 +1,207 @@
+"""The options that every scheduler has. Each stands here once, with its default and its help."""
+
+from __future__ import annotations
+
+import re
+import sys
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from jobqueue_core.errors import ConfigError
+from jobqueue_core.model import Bytes
+from jobqueue_core.options.fields import Count, Script, Walltime
+
+STOCK_WORKER = "distributed.cli.dask_worker"
+
+Threshold = Literal[False] | float | None
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    """What each job asks for"""
+
+    cores: Annotated[
+        Count | Literal["auto"],
+        "Cores per job. `auto` asks for one, and uses as many as the job is given.",
+    ] = 1
+    memory: Annotated[
+        Bytes | None, "Memory per job, such as `16GiB`. Unset, workers use what the job is given."
+    ] = None
+    walltime: Annotated[Walltime | None, "Time limit, such as `90m`, `2h` or `1-12:00:00`."] = None
+    queue: Annotated[str | None, "Queue or partition."] = None
+    project: Annotated[str | None, "Project to bill."] = None
+    account: Annotated[str | None, "Account to bill."] = None
+    gpus: Annotated[int, "GPUs per job."] = 0
+    job_name: Annotated[str, "Name in the queue. A unique tag is appended."] = "dask-worker"
+    log_directory: Annotated[
+        Path | None, "Where job logs go. Unset, they go to the cluster's private folder."
+    ] = None
+    job_extra_directives: Annotated[
+        tuple[str, ...],
+        "Directives of your own. Each replaces a generated one that it clashes with.",
+    ] = ()
+    job_directives_skip: Annotated[
+        tuple[str, ...], "Leave out each generated directive that contains one of these."
+    ] = ()
+
+
+@dataclass(frozen=True)
+class ScriptOptions:
+    """What each job runs"""
+
+    shebang: Annotated[str, "First line of the script: sh, bash, zsh or ksh."] = (
+        "#!/usr/bin/env bash"
+    )
+    job_script_prologue: Annotated[
+        tuple[Script, ...], "Shell lines to run before the workers."
+    ] = ()
+    job_script_epilogue: Annotated[tuple[Script, ...], "Shell lines to run after the workers."] = ()
+    python: Annotated[
+        str | None, "Shell words that start Python on the node. Unset, this interpreter."
+    ] = None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"(ba|da|z|k|mk|a)?sh", Path(self.shell).name):
+            raise ConfigError(
+                f"shebang={self.shebang!r} must name sh, bash, zsh or ksh, as in '#!/bin/bash -l'."
+            )
+        if not (self.python or sys.executable):
+            raise ConfigError("This interpreter does not know its own path. Set python=.")
+
+    @property
+    def shell(self) -> str:
+        """The path of the interpreter that the shebang names."""
+        named = re.match(r"#!\s*(?:\S*/env\s+(?:-S\s*)?)?(\S+)", self.shebang)
+        return str(Path("/bin", named[1])) if named else ""
+
+
+@dataclass(frozen=True)
+class WorkerOptions:
+    """The Dask workers of each job"""
+
+    processes: Annotated[
+        Count | None, "Workers per job. Unset, one per core up to four, then about the square root."
+    ] = None
+    threads_per_worker: Annotated[
+        Count | None, "Task threads per worker. Unset, the workers share out the cores."
+    ] = None
+    blas_threads: Annotated[
+        Count | None, "Threads that OpenMP, MKL and OpenBLAS may start in a task. Unset, one."
+    ] = None
+    nanny: Annotated[bool, "Watch and restart each worker with a nanny process."] = True
+    start_method: Annotated[
+        Literal["spawn", "forkserver", "fork"] | None,
+        "How nannies start workers. Unset, `forkserver` for several and `spawn` for one.",
+    ] = None
+    local_directory: Annotated[
+        str | None, "Where workers spill. `~` and `$VARIABLES` are expanded on the node."
+    ] = None
+    death_timeout: Annotated[
+        timedelta, "How long a new worker tries to reach the Dask scheduler."
+    ] = timedelta(seconds=60)
+    interface: Annotated[
+        str | None, "Network interface of the workers and, by default, of the Dask scheduler."
+    ] = None
+    worker_port: Annotated[str | None, "Port, or range such as `9000:9100`, of the workers."] = None
+    nanny_port: Annotated[str | None, "Port or range of the nannies."] = None
+    memory_target: Annotated[
+        Threshold, "Share of a worker's memory at which stored results spill, or `False`."
+    ] = None
+    memory_spill: Annotated[Threshold, "The same, by the memory of the whole process."] = None
+    memory_pause: Annotated[Threshold, "Share at which a worker starts no tasks, or `False`."] = (
+        None
+    )
+    memory_terminate: Annotated[Threshold, "Share at which a worker restarts, or `False`."] = None
+    worker_command: Annotated[str, "Python module that runs the workers."] = STOCK_WORKER
+    worker_extra_args: Annotated[tuple[str, ...], "Shell words added to the worker command."] = ()
+
+    def __post_init__(self) -> None:
+        for name, share in self.thresholds.items():
+            if share is not False and not 0 < share <= 1:
+                raise ConfigError(f"memory_{name}={share!r} must lie between 0 and 1, or be False.")
+        if self.has_flag("--name"):
+            raise ConfigError(
+                "worker_extra_args cannot hold --name: a worker's name ties it to its job."
+            )
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        shares = {
+            n: getattr(self, f"memory_{n}") for n in ("target", "spill", "pause", "terminate")
+        }
+        return {name: share for name, share in shares.items() if share is not None}
+
+    def has_flag(self, flag: str) -> bool:
+        return bool(re.search(rf"(^|\s){flag}([\s=]|$)", " ".join(self.worker_extra_args)))
+
+
+@dataclass(frozen=True)
+class CommandOptions:
+    """Talking to the batch scheduler"""
+
+    arrays: Annotated[bool, "Submit many jobs as one array, where the scheduler can."] = True
+    max_array_size: Annotated[Count, "Most jobs in one array."] = 1000
+    max_queued_jobs: Annotated[Count | None, "Most jobs that wait in the queue at once."] = None
+    poll_interval: Annotated[timedelta, "Least time between status polls."] = timedelta(seconds=10)
+    command_timeout: Annotated[timedelta, "Time limit of one command."] = timedelta(seconds=60)
+    shared_temp_directory: Annotated[
+        Path | None,
+        "Folder for keys and scripts, which the nodes must see. Unset, `~/.local/state/jobqueue`.",
+    ] = None
+
+    def __post_init__(self) -> None:
+        if not self.command_timeout:
+            raise ConfigError("command_timeout must be longer than zero.")
+
+
+@dataclass(frozen=True)
+class LifetimeOptions:
+    """The start and the end of each job"""
+
+    startup_timeout: Annotated[
+        timedelta, "How long a running job may lack workers before it is given up."
+    ] = timedelta(minutes=10)
+    close_timeout: Annotated[
+        timedelta, "How long a dismissed job may take to exit, epilogue included."
+    ] = timedelta(seconds=30)
+    drain: Annotated[bool, "Replace each job, and move its results, before its walltime."] = True
+    drain_margin: Annotated[
+        timedelta | None, "How long before its walltime a job stops taking tasks."
+    ] = None
+    drain_stagger: Annotated[
+        timedelta | None, "Jobs drain up to this much earlier, so as not to leave together."
+    ] = None
+    overlap: Annotated[bool, "Under `scale`, let a replacement start before the old job ends."] = (
+        True
+    )
+
+
+@dataclass(frozen=True)
+class ClusterOptions:
+    """The Dask scheduler"""
+
+    name: Annotated[str | None, "Name of the cluster."] = None
+    n_workers: Annotated[int, "Workers to ask for at once."] = 0
+    security: Annotated[
+        bool | Any,
+        "Unset, TLS with keys made for this cluster. `False` turns it off. Or a `Security`.",
+    ] = None
+    protocol: Annotated[str | None, "Dask's protocol. Unset, `tls`, or `tcp` without security."] = (
+        None
+    )
+    scheduler_host: Annotated[str | None, "Address on which the Dask scheduler listens."] = None
+    scheduler_interface: Annotated[str | None, "Or the network interface on which it does."] = None
+    dashboard_address: Annotated[str, "Where the dashboard listens."] = "127.0.0.1:8787"
+    scheduler_options: Annotated[dict[str, Any], "Keywords for `distributed.Scheduler`."] = field(
+        default_factory=dict
+    )
+    scheduler_cls: Annotated[Any, "A subclass of `distributed.Scheduler` to use."] = None
+    silence_logs: Annotated[
+        Literal["debug", "info", "warn", "warning", "error", "critical", False] | int,
+        "Hide Dask's log messages below this level.",
+    ] = "warning"
+
+
+GROUPS = (JobOptions, ScriptOptions, WorkerOptions, CommandOptions, LifetimeOptions, ClusterOptions)

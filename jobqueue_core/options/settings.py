@@ -1,0 +1,115 @@
+"""Merges layers of values into checked settings."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+from jobqueue_core.errors import ConfigError, suggest
+from jobqueue_core.options import schema
+from jobqueue_core.options.fields import Field, convert, fields_of
+from jobqueue_core.options.sources import Given, Layer
+
+_Group = TypeVar("_Group")
+
+# Words from other tools that are too far from ours for a guess by spelling.
+_SYNONYMS = {
+    "partition": "queue",
+    "time": "walltime",
+    "mem": "memory",
+    "memory_limit": "memory",
+    "cpus": "cores",
+    "ncpus": "cores",
+    "threads": "threads_per_worker",
+    "nthreads": "threads_per_worker",
+    "nworkers": "processes",
+    "prologue": "job_script_prologue",
+    "epilogue": "job_script_epilogue",
+    "host": "scheduler_host",
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    job: schema.JobOptions
+    script: schema.ScriptOptions
+    worker: schema.WorkerOptions
+    commands: schema.CommandOptions
+    lifetime: schema.LifetimeOptions
+    cluster: schema.ClusterOptions
+    own: SimpleNamespace
+    """The options that plugins declared."""
+
+
+class Schema:
+    """The core's options together with those of one chain of plugins."""
+
+    def __init__(self, declared: Sequence[type] = (), bare_walltimes: Sequence[str] = ()) -> None:
+        self._declared = declared
+        self._bare_walltimes = bare_walltimes
+        self.fields: dict[str, Field] = {f.name: f for g in schema.GROUPS for f in fields_of(g)}
+        self._core_names = set(self.fields)
+        for options in declared:
+            for field in fields_of(options):
+                known = self.fields.get(field.name, field)
+                self.fields[field.name] = dataclasses.replace(known, default=field.default)
+
+    def refuse_unknown(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.fields:
+                raise ConfigError(f"Unknown option {name!r}.{self._hint(name)}")
+
+    def warn_of_unknown(self, values: Layer) -> None:
+        for name, given in values.items():
+            if name not in self.fields and given.value is not None:
+                message = f"Ignoring the unknown option {name!r} from {given.origin}."
+                warnings.warn(message + self._hint(name), stacklevel=2)
+
+    def resolve(self, *layers: Layer) -> Settings:
+        """Later layers win. ``None`` and empty text leave an option as it was."""
+        chosen = {name: Given(field.default, "") for name, field in self.fields.items()}
+        for values in layers:
+            for name, given in values.items():
+                if name in chosen and given.value is not None and given.value != "":
+                    chosen[name] = given
+        checked = {name: self._check(name, given) for name, given in chosen.items()}
+        own: dict[str, Any] = {}
+        for options in self._declared:
+            built: object = _build(options, checked)
+            names = {field.name for field in dataclasses.fields(options)} - self._core_names
+            own.update({name: getattr(built, name) for name in names})
+        return Settings(
+            _build(schema.JobOptions, checked),
+            _build(schema.ScriptOptions, checked),
+            _build(schema.WorkerOptions, checked),
+            _build(schema.CommandOptions, checked),
+            _build(schema.LifetimeOptions, checked),
+            _build(schema.ClusterOptions, checked),
+            SimpleNamespace(**own),
+        )
+
+    def _check(self, name: str, given: Given) -> Any:
+        if given.value is dataclasses.MISSING:
+            raise ConfigError(f"The option {name!r} is required. {self.fields[name].help}".strip())
+        if given.value is None:
+            return None
+        try:
+            return convert(given.value, self.fields[name].type, self._bare_walltimes)
+        except ValueError as problem:
+            where = f" (from {given.origin})" if given.origin else ""
+            raise ConfigError(f"Cannot use {name}={given.value!r}{where}: {problem}.") from None
+
+    def _hint(self, name: str) -> str:
+        return suggest(_SYNONYMS.get(name, name), self.fields)
+
+
+def _build(group: type[_Group], values: Mapping[str, Any]) -> _Group:
+    fields = dataclasses.fields(group)  # type: ignore[arg-type]
+    try:
+        return group(**{field.name: values[field.name] for field in fields if field.init})
+    except ValueError as problem:
+        raise ConfigError(str(problem)) from None
