@@ -1,0 +1,1 @@
+"""Dask on Cobalt: ``make_cluster("cobalt", ...)``."""

@@ -1,0 +1,144 @@
+"""Cobalt's hooks, in the order of a job's life. Its commands share PBS's names, and no more."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jobqueue_core import (
+    Command,
+    CommandError,
+    ConfigError,
+    Dialogue,
+    Failure,
+    JobSpec,
+    JobState,
+    Result,
+    Status,
+    Syntax,
+    Variables,
+    hookimpl,
+)
+
+_SETTINGS = {
+    "name": Syntax.flag("--jobname"),
+    "queue": Syntax.flag("-q", "--queue"),
+    "project": Syntax.flag("-A", "--project"),
+    "nodes": Syntax.flag("-n", "--nodecount"),
+    "walltime": Syntax.flag("-t", "--time"),
+    "mode": Syntax.flag("--mode"),
+    "output": Syntax.flag("-o", "--output", "-O", "--outputprefix"),
+}
+
+_STATES = {
+    **dict.fromkeys(("queued", "maxrun_hold", "dep_hold", "preempted"), JobState.PENDING),
+    **dict.fromkeys(("user_hold", "admin_hold"), JobState.HELD),
+    **dict.fromkeys(("starting", "running", "killing", "exiting", "preempting"), JobState.RUNNING),
+    "dep_fail": JobState.STUCK,
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    walltime: str = "30m"
+
+
+@hookimpl
+def detect() -> Dialogue[bool]:
+    result = yield Command(["qstat", "--version"])
+    return "cobalt" in (result.stdout + result.stderr).lower()
+
+
+@hookimpl
+def declare_options() -> type:
+    return Options
+
+
+@hookimpl
+def directive_syntax() -> Syntax:
+    return Syntax(prefix="#COBALT", settings=_SETTINGS, bare_walltimes=("M", "H:M"))
+
+
+@hookimpl
+def build_header(job: JobSpec) -> list[str]:
+    if job.gpus:
+        raise ConfigError(
+            "Cobalt gives whole nodes and cannot ask for gpus. Choose a queue that has them."
+        )
+    lines = [f"-n {job.nodes}", f"-t {job.walltime_minutes}", "--mode script"]
+    lines += [f"{flag} {value}" for flag, value in _texts(job).items() if " " not in value]
+    return [f"#COBALT {line}" for line in lines]
+
+
+@hookimpl
+def submit_command(job: JobSpec, script: Path) -> Command:
+    if " " in str(script):
+        raise ConfigError(
+            f"Cobalt drops the spaces in {script.parent}. Set shared_temp_directory=."
+        )
+    # Directives know no quoting, so values with spaces come this way.
+    spaced = [word for flag, value in _texts(job).items() if " " in value for word in (flag, value)]
+    return Command(["qsub", *spaced, "--jobname", job.unique_name, str(script)])
+
+
+@hookimpl
+def parse_job_id(result: Result) -> str:
+    # A bare id counts whatever the exit code: qsub has been seen to queue a job and exit 1.
+    # The server may add words after the id, but on a failure those would be a banner.
+    return result.job_id(r"(\d+)", *([r"(\d+) .*"] if result.returncode == 0 else []))
+
+
+@hookimpl
+def classify_failure(result: Result) -> Failure | None:
+    if re.search(r"Connection refused|Failed to connect|Following exception", result.stderr):
+        return Failure.OUTAGE
+    return Failure.LIMIT if re.search(r"The limit of .* has been reached", result.stderr) else None
+
+
+@hookimpl
+def find_submission(job: JobSpec) -> Dialogue[list[str]]:
+    result = yield Command(["qstat", "--header", "JobID:JobName"])
+    return [job_id for job_id, name in _table(result).items() if name.endswith(f"-{job.tag}")]
+
+
+@hookimpl
+def job_variables() -> Variables:
+    return Variables(job_id="${COBALT_JOBID:-}")
+
+
+@hookimpl
+def query_status(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
+    result = yield Command(["qstat", "--header", "JobID:State", *job_ids])
+    words = _table(result)
+    if not set(words.values()) <= _STATES.keys():
+        raise CommandError(f"Unexpected output. {result.message}")
+    return {
+        i: Status(_STATES[w], "" if w in ("queued", "running") else w) for i, w in words.items()
+    }
+
+
+@hookimpl
+def cancel(job_ids: Sequence[str]) -> Command:
+    return Command(["qdel", *job_ids])
+
+
+def _texts(job: JobSpec) -> dict[str, str]:
+    texts = {"-q": job.queue, "-A": job.billed_to}
+    if "output" not in job.user_settings:
+        log = f"{job.log_stem}-1"
+        texts |= {"-o": f"{log}.out", "-e": f"{log}.out", "--debuglog": f"{log}.cobaltlog"}
+    return {flag: value for flag, value in texts.items() if value}
+
+
+def _table(result: Result) -> dict[str, str]:
+    if result.returncode == 1 and not (result.stdout + result.stderr).strip():
+        return {}  # Every id has ended. An outage differs only in saying something.
+    heading, rule, body = result.checked().stdout.partition("==\n")
+    rows = [
+        re.fullmatch(r"\s*([0-9]+) +(.*?)\s*", line) for line in body.splitlines() if line.strip()
+    ]
+    if not rule or "JobID" not in heading or not all(rows):
+        raise CommandError(f"Unexpected output. {result.message}")
+    return {row[1]: row[2] for row in rows if row}

@@ -1,0 +1,1 @@
+"""Dask on LSF: ``make_cluster("lsf", ...)``."""

@@ -1,0 +1,172 @@
+"""LSF's hooks, in the order of a job's life. They serve LSF 10, and older LSF and its forks."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from jobqueue_core import (
+    Command,
+    ConfigError,
+    Dialogue,
+    Failure,
+    JobSpec,
+    Result,
+    Status,
+    Syntax,
+    Variables,
+    hookimpl,
+    quote,
+)
+from jobqueue_lsf import bjobs, resources, site
+
+_SETTINGS = {
+    "name": Syntax.flag("-J"),
+    "array": r"\s-J\s*\S+\[",
+    "queue": Syntax.flag("-q"),
+    "project": Syntax.flag("-P"),
+    # Sites that deal in whole nodes refuse -n and -R.
+    "cores": r"\s-n(?:nodes)?\s*(\d\S*)",
+    "span": r"\bspan\[|\s-nnodes\s|\s-R\s*\S*\{",
+    "reservation": r"\brusage\[[^\]]*\bmem\b|\s-nnodes\s|\s-R\s*\S*\{",
+    "memory": Syntax.flag("-M"),
+    "walltime": r"\s-W\s*(\d\S*)",
+    "gpus": Syntax.flag("-gpu"),
+    "output": r"\s-oo?\s+(\S+)",
+}
+
+# Outages and limits end in "Job not submitted." just as refusals do.
+_FAILURES = {
+    Failure.LIMIT: r"job threshold reached|array index too large|array size",
+    Failure.OUTAGE: r"not responding|is down|Please wait|Connection refused|Communication time out|"
+    r"Failed in an LSF library call|Cannot connect to LSF",
+    Failure.GONE: r"already finished|No matching job found|is in progress",
+}
+
+
+@hookimpl
+def detect() -> Dialogue[bool]:
+    result = yield Command(["lsid"], env=site.NO_RETRIES)
+    return bool(re.search(r"(?i)LSF|lava", result.stdout))
+
+
+@hookimpl
+def declare_options() -> type:
+    return site.Options
+
+
+@hookimpl
+def inspect_site(job: JobSpec) -> Dialogue[dict[str, object]]:
+    return (yield from site.inspect(job.options, asks_for_memory=job.memory is not None))
+
+
+@hookimpl
+def directive_syntax() -> Syntax:
+    return Syntax(prefix="#BSUB", settings=_SETTINGS, bare_walltimes=("M", "H:M"))
+
+
+@hookimpl
+def build_header(job: JobSpec) -> list[str]:
+    options: site.Options = job.options
+    slots, memory = options.ncpus or job.cores, options.mem or job.memory
+    if slots < job.cores or (memory or 0) < (job.memory or 0):
+        warnings.warn("ncpus or mem asks for less than the cores or memory in use.", stacklevel=1)
+    if not re.fullmatch(r"[A-Za-z0-9._-]+", job.name):
+        raise ConfigError(f"job_name={job.name!r}: LSF takes letters, digits and . _ - for arrays.")
+    if (own_slots := job.user_settings.get("cores", "")).isdecimal():
+        slots = max(1, int(own_slots))
+    reserved = memory and resources.reservation(memory, slots, options)
+    log = f"{job.log_stem}-{'%I' if job.array_size > 1 else 1}.out"
+    project = job.billed_to
+    lines = [
+        f"-J {job.unique_name}",
+        job.queue and f"-q {_quote(job.queue, 'queue')}",
+        project and f"-P {_quote(project, 'project')}",
+        f"-n {slots}",
+        slots > 1 and '-R "span[hosts=1]"',
+        reserved and f'-R "rusage[mem={reserved}]"',
+        memory and f"-M {resources.limit(memory, slots, options)}",
+        job.walltime_minutes and "-W {:02}:{:02}".format(*divmod(job.walltime_minutes, 60)),
+        job.gpus and f'-gpu "num={job.gpus}"',
+        # Without -o, the output is mailed. Neither % nor " can be escaped.
+        "-o /dev/null"
+        if re.search(r'[%"]', job.log_stem)
+        else f"-o {_quote(log, 'log_directory')}",
+    ]
+    return [f"#BSUB {line}" for line in lines if line]
+
+
+@hookimpl
+def edit_header(lines: list[str]) -> list[str]:
+    return resources.merged(lines)
+
+
+@hookimpl
+def submit_command(job: JobSpec, script: Path, header: Sequence[str]) -> Command:
+    name = job.unique_name + (f"[1-{job.array_size}]" if job.array_size > 1 else "")
+    # The first two would hide or move the line that has the id.
+    env = {"BSUB_QUIET": None, "BSUB_STDERR": None, **site.NO_RETRIES}
+    if job.options.use_stdin:
+        return Command(["bsub", "-J", name], stdin=script, env=env)
+    if shlex.quote(str(script)) != str(script):
+        raise ConfigError(
+            f"With use_stdin=False, {script.parent} needs a plainer shared_temp_directory."
+        )
+    # Given a path, bsub ignores the directives, unless the site has told it otherwise.
+    flags = [word for line in header for word in _words(re.sub(r"\s-J\s*\S+", "", line))[1:]]
+    return Command(["bsub", *flags, "-J", name, str(script)], env=env)
+
+
+@hookimpl
+def parse_job_id(result: Result) -> str:
+    # Never 0, which bkill takes for all of the user's jobs.
+    return result.job_id(r".*Job <([1-9]\d*)> is submitted.*")
+
+
+@hookimpl
+def classify_failure(result: Result) -> Failure | None:
+    return result.classify(_FAILURES)
+
+
+@hookimpl
+def find_submission(job: JobSpec) -> Dialogue[list[str]]:
+    return (yield from bjobs.find(job.tag))
+
+
+@hookimpl
+def name_array_elements(job_id: str, first: int, last: int) -> str:
+    return f"{job_id}[{first}]" if first == last else f"{job_id}[{first}-{last}]"
+
+
+@hookimpl
+def job_variables() -> Variables:
+    return Variables(
+        job_id="${LSB_JOBID:-}",
+        array_index="${LSB_JOBINDEX:-}",
+        cores="$(echo ${LSB_MCPU_HOSTS:-} | cut -d' ' -f2)",
+    )
+
+
+@hookimpl
+def query_status(job: JobSpec, job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
+    version = site.version_of(job.options.lsf_version)
+    return (yield from bjobs.statuses(job_ids, has_fields=not version or version >= (10,)))
+
+
+@hookimpl
+def cancel(job_ids: Sequence[str]) -> Command:
+    return Command(["bkill", *job_ids], env=site.NO_RETRIES)
+
+
+def _quote(value: str, option: str) -> str:
+    if value.startswith("#"):
+        raise ConfigError(f"{option}={value!r} starts with '#', which LSF takes for a comment.")
+    return quote(value, option)
+
+
+def _words(line: str) -> list[str]:
+    """LSF knows quotes, but no escapes."""
+    return ["".join(word) for word in re.findall(r""""([^"]*)"|'([^']*)'|(\S+)""", line)]

@@ -1,0 +1,77 @@
+"""LSF's options, and what the site itself says of them."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from jobqueue_core import Bytes, Command, Dialogue
+
+# Otherwise LSF's commands wait for a daemon that is down, for ever.
+NO_RETRIES = {"LSB_NTRIES": "1"}
+
+UNITS = {unit: 1024**power for power, unit in enumerate(("kb", "mb", "gb", "tb", "pb", "eb"), 1)}
+
+_READ_CONF = """for folder in "$LSF_ENVDIR" "$LSF_CONFDIR" /etc; do
+    [ -n "$folder" ] && command -p cat "$folder/lsf.conf" 2>/dev/null && break
+done"""
+
+
+@dataclass(frozen=True)
+class Options:
+    walltime: str = "30m"
+    ncpus: Annotated[int | None, "Slots to ask for, if not `cores`."] = None
+    mem: Annotated[Bytes | None, "Memory to ask for, if not `memory`."] = None
+    use_stdin: Annotated[bool, "Give bsub the script on stdin, rather than its path."] = True
+    lsf_units: Annotated[
+        Literal["kb", "mb", "gb", "tb", "pb", "eb"] | None,
+        "The site's `LSF_UNIT_FOR_LIMITS`. Unset, it is read from `lsf.conf`.",
+    ] = None
+    lsf_version: Annotated[str | None, "Such as `10.1.0.13`. Unset, `lsid` is asked."] = None
+    reserve_memory_per: Annotated[
+        Literal["host", "slot", "none"] | None,
+        "How the site counts `rusage[mem]`, or `none` to reserve nothing. Unset, it is detected.",
+    ] = None
+    limit_memory_per: Annotated[Literal["job", "slot"], "How the site counts `-M`."] = "job"
+
+
+def version_of(text: str | None) -> tuple[int, ...]:
+    """Empty if unknown."""
+    return tuple(int(part) for part in re.findall(r"[0-9]{1,6}", text or ""))
+
+
+def inspect(options: Options, *, asks_for_memory: bool) -> Dialogue[dict[str, object]]:
+    # Workers share what the job asks for, unless the user says what they may have.
+    found: dict[str, object] = {"cores": options.ncpus, "memory": options.mem}
+    banner = ""
+    if options.lsf_version is None:
+        banner = (yield Command(["lsid"], env=NO_RETRIES)).stdout  # Printed even if LIM is down.
+        version = re.search(r"(?im)^.*(?:LSF|lava)\D*(\d+(?:\.\d+)+)", banner, re.A)
+        found["lsf_version"] = version and version[1]
+    if not (asks_for_memory or options.mem):
+        return found
+    if options.lsf_units is None:
+        conf = yield Command(["/bin/sh", "-c", _READ_CONF])
+        # Left unset, volclava counts -M in MB, and LSF in KB.
+        found["lsf_units"] = unit_in(conf.stdout) or ("mb" if "volclava" in banner else None)
+    version_text = options.lsf_version or found["lsf_version"]
+    # From 10.1.0.9 a request can say "/host", which also beats a rule in lsb.resources.
+    if options.reserve_memory_per is None and version_of(str(version_text)) < (10, 1, 0, 9):
+        parameters = yield Command(["bparams", "-l" if "lava" in banner else "-a"], env=NO_RETRIES)
+        flags = re.findall(r"(?im)RESOURCE_RESERVE_PER_(?:TASK|SLOT)\s*=\s*(\w)", parameters.stdout)
+        if flags and parameters.returncode == 0:
+            found["reserve_memory_per"] = "slot" if set(flags) & set("Yy1") else "host"
+    return found
+
+
+def unit_in(conf: str) -> str | None:
+    """The last ``LSF_UNIT_FOR_LIMITS`` of an lsf.conf, such as ``mb``."""
+    setting = (
+        r"""(?im)^[\ufeff \t]*(?:export[ \t]+)?LSF_UNIT_FOR_LIMITS[ \t]*=[ \t"']*([^\s"'#;]*)"""
+    )
+    values = re.findall(setting, conf.replace("\r", "\n"))
+    if not values or not values[-1]:
+        return None
+    unit: str = values[-1].lower()
+    return f"{unit}b" if len(unit) == 1 else unit

@@ -1,0 +1,1 @@
+"""Dask on PBS Professional and OpenPBS: ``make_cluster("pbs", ...)``."""

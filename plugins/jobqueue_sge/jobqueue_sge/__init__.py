@@ -1,0 +1,1 @@
+"""Dask on Grid Engine: ``make_cluster("sge", ...)``."""

@@ -1,0 +1,180 @@
+"""Grid Engine's hooks, in the order of a job's life."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from jobqueue_core import (
+    Command,
+    ConfigError,
+    Dialogue,
+    Failure,
+    JobSpec,
+    Result,
+    Status,
+    Syntax,
+    Variables,
+    hookimpl,
+    quote,
+)
+from jobqueue_sge import qstat, site
+
+# Flags are words here, so "-P" is no start of "-PE", and a space always follows.
+_SETTINGS = {
+    "name": r"\s-N\s+(\S+)",
+    "array": r"\s-t\s+(\S+)",
+    "queue": r"\s-q\s+(\S+)",
+    "project": r"\s-P\s+(\S+)",
+    "account": r"\s-A\s+(\S+)",
+    "slots": r"\s-pe\s+\S+\s+(\S+)",
+    "memory": site.MEMORY,
+    "walltime": r"\bh_rt=([^\s,]+)",
+    "shell": r"\s-S\s+(\S+)",
+    "directory": r"\s-c?wd\b",
+    "join": r"\s-j\s+(\S+)",
+    "output": r"\s-o\s+(\S+)",
+}
+
+_FAILURES = {
+    Failure.OUTAGE: r"commlib error|unable to (send message to|contact) qmaster|receiving gdi",
+    Failure.LIMIT: r"with more than \d+ tasks|jobs are allowed per|max_u?_?jobs",
+    Failure.REFUSED: r"Unable to run job",
+    # qdel reports on stdout, the jobs that it did delete among the rest.
+    Failure.GONE: r"does not exist|do not exist|has deleted|for deletion|in deletion",
+}
+
+
+@hookimpl
+def detect() -> Dialogue[bool]:
+    result = yield Command(["qstat", "-help"])
+    return bool(re.match(r"\s*([SUA]?GE|OGS/GE|OCS|GCS) \d", result.stdout))
+
+
+@hookimpl
+def declare_options() -> type:
+    return site.Options
+
+
+@hookimpl
+def inspect_site(job: JobSpec) -> Dialogue[dict[str, object]]:
+    return (yield from site.inspect(job))
+
+
+@hookimpl
+def directive_syntax() -> Syntax:
+    return Syntax(prefix="#$", settings=_SETTINGS, bare_walltimes=("S",))
+
+
+@hookimpl
+def build_header(job: JobSpec) -> list[str]:
+    if not re.fullmatch(r"[A-Za-z_][\w.%+=-]*", job.name, re.A):
+        raise ConfigError(
+            f"job_name={job.name!r}: Grid Engine takes a letter, then letters, digits and _.%+=-"
+        )
+    spec = job.options.resource_spec or ""
+    log = f"{job.log_stem}-{'$TASK_ID' if job.array_size > 1 else 1}.log"
+    lines = [
+        f"-N {job.unique_name}",
+        job.queue and f"-q {_quote(job.queue, 'queue')}",
+        job.project and f"-P {_quote(job.project, 'project')}",
+        job.account and f"-A {_quote(job.account, 'account')}",
+        *_cores_and_memory(job),
+        job.gpus and f"-l {_quote(job.options.gpu_resource, 'gpu_resource')}={job.gpus}",
+        spec and f"-l {spec}",
+        job.walltime and "h_rt=" not in spec and f"-l h_rt={job.walltime_clock}",
+        f"-S {_quote(job.shell, 'shebang')}",  # By default the #! line is ignored.
+        "-cwd",
+        "-j y",
+        # Nothing can be escaped. The script writes its own log regardless.
+        "-o /dev/null" if re.search(r"""[#"',:$]""", job.log_stem) else f"-o {_quote(log, 'log')}",
+    ]
+    return [f"#$ {line}" for line in lines if line]
+
+
+@hookimpl
+def submit_command(job: JobSpec, script: Path) -> Command:
+    array = ["-t", f"1-{job.array_size}"] if job.array_size > 1 else []
+    # Inside a job, -V would hand these down to one that has no parallel environment.
+    env = dict.fromkeys(("PE", "PE_HOSTFILE"))
+    return Command(["qsub", "-N", job.unique_name, *array], stdin=script, env=env)
+
+
+@hookimpl
+def parse_job_id(result: Result) -> str:
+    tasks = r"(?:\.\d+-\d+:\d+)?"
+    terse = (
+        [rf"(\d+){tasks}"] if result.returncode == 0 else []
+    )  # A site's defaults may add -terse.
+    return result.job_id(rf"Your job(?:-array)? (\d+){tasks} \(.*\) has been submitted\.?", *terse)
+
+
+@hookimpl
+def classify_failure(result: Result) -> Failure | None:
+    return result.classify(_FAILURES)
+
+
+@hookimpl
+def find_submission(job: JobSpec) -> Dialogue[list[str]]:
+    rows = yield from qstat.rows()
+    return list(dict.fromkeys(row.number for row in rows if row.name.endswith(f"-{job.tag}")))
+
+
+@hookimpl
+def name_array_elements(job_id: str, first: int, last: int) -> str:
+    return f"{job_id}.{first}" if first == last else f"{job_id}.{first}-{last}"
+
+
+@hookimpl
+def job_variables(job: JobSpec) -> Variables:
+    memory = ""
+    if size := re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]*)?)([kmgtKMGT]?)", site.own_memory(job) or ""):
+        base = 1024 if size[2].isupper() else 1000
+        each = int(float(size[1]) * base ** " kmgt".index(size[2].lower() or " "))
+        memory = f"$(({each} * ${{NSLOTS:-1}}))" if job.options.memory_per == "slot" else str(each)
+    return Variables(
+        job_id="${JOB_ID:-}", array_index="${SGE_TASK_ID:-}", cores="${NSLOTS:-}", memory=memory
+    )
+
+
+@hookimpl
+def query_status(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
+    return (yield from qstat.statuses(job_ids))
+
+
+@hookimpl
+def cancel(job_ids: Sequence[str]) -> Command:
+    return Command(["qdel", *job_ids])
+
+
+def _cores_and_memory(job: JobSpec) -> list[str]:
+    options: site.Options = job.options
+    lines, slots = [], 1
+    if "slots" in job.user_settings:
+        slots = int(least[0]) if (least := re.match(r"[1-9]\d*", job.user_settings["slots"])) else 1
+    elif job.cores > 1 and options.parallel_environment:
+        slots = job.cores
+        lines.append(f"-pe {_quote(options.parallel_environment, 'parallel_environment')} {slots}")
+    elif job.cores > 1:
+        _warn_unheard(f"cores={job.cores}", "parallel_environment", "qconf -spl")
+    if job.memory_mib and not site.own_memory(job):
+        if options.memory_resource:
+            each = -(-job.memory_mib // (slots if options.memory_per == "slot" else 1))
+            lines.append(f"-l {_quote(options.memory_resource, 'memory_resource')}={each}M")
+        else:
+            _warn_unheard("memory", "memory_resource", "qconf -sc")
+    return lines
+
+
+def _warn_unheard(what: str, option: str, listing: str) -> None:
+    warnings.warn(
+        f"Grid Engine is not told of {what}, so the workers may use more than the job has. "
+        f"Set {option}= to your site's name for it; `{listing}` lists them.",
+        stacklevel=1,
+    )
+
+
+def _quote(value: str, option: str) -> str:
+    return quote(value, option, refuse="#\"'")

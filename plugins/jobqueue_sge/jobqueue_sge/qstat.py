@@ -1,0 +1,78 @@
+"""Asks qstat, and reads its answers. A job that has ended leaves its list at once."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from xml.etree import ElementTree
+
+from jobqueue_core import Command, CommandError, Dialogue, JobState, Status
+
+# A state is a string of letters, of which the first found here counts.
+_LETTERS = {
+    "E": JobState.STUCK,
+    "dsSTrt": JobState.RUNNING,
+    "h": JobState.HELD,
+    "qw": JobState.PENDING,
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    number: str
+    task: str
+    name: str
+    letters: str
+
+
+def rows() -> Dialogue[list[Row]]:
+    # "$user" is qstat's own word. With "-s a", it beats any filter in the site's defaults.
+    result = yield Command(["qstat", "-u", "$user", "-s", "a", "-g", "d", "-xml"])
+    text = result.checked().stdout
+    document = re.search(r"(?s)<job_info\b.*</job_info>", text)
+    try:
+        root = ElementTree.fromstring(document[0] if document else "")
+    except (ElementTree.ParseError, ValueError):
+        raise CommandError(f"Unexpected output. {result.message}") from None
+    fields = ("JB_job_number", "tasks", "JB_name", "state")
+    return [Row(*(job.findtext(field, "") for field in fields)) for job in root.iter("job_list")]
+
+
+def statuses(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
+    asked = set(job_ids)
+    ours = {row: _state(row) for row in (yield from rows()) if row.number in asked}
+    waiting = dict.fromkeys(
+        row.number for row, state in ours.items() if state is not JobState.RUNNING
+    )
+    details = {}
+    if waiting:
+        result = yield Command(["qstat", "-j", ",".join(waiting)])
+        _, *parts = re.split(r"(?m)^job_number: +(\d+)", result.stdout)
+        details = dict(zip(parts[::2], parts[1::2], strict=True))
+    reasons = {number: _reasons(details.get(number, "")) for number in waiting}
+    found = {}
+    for row, state in ours.items():
+        known = reasons.get(row.number, {})
+        error = known.get(row.task or "1", "it could not be started")
+        reason = {
+            JobState.STUCK: f"{row.letters}, {error}",
+            JobState.HELD: f"{row.letters} (see qrls)",
+            JobState.PENDING: known.get("", ""),
+        }.get(state, "" if row.letters in ("r", "t") else row.letters)
+        found[f"{row.number}.{row.task}" if row.task else row.number] = Status(state, reason)
+    return found
+
+
+def _state(row: Row) -> JobState:
+    for letters, state in _LETTERS.items():
+        if set(letters) & set(row.letters) and re.fullmatch(r"[0-9]*", row.task):
+            return state
+    raise CommandError(f"qstat shows job {row.number} {row.task} in the state {row.letters!r}.")
+
+
+def _reasons(details: str) -> dict[str, str]:
+    """Each task's error, and under "" why the job waits."""
+    errors = re.findall(r"(?m)^(?:error reason)? +(\d+): +(?:\S+ \S+ \[[\d:]+\]: )(.*)", details)
+    waits = re.search(r"(?m)^scheduling info: +(.*)", details)
+    return {"": waits[1] if waits else "", **dict(errors)}

@@ -1,0 +1,1 @@
+"""Dask on Slurm: ``make_cluster("slurm", ...)``."""

@@ -1,0 +1,184 @@
+"""Slurm's hooks, in the order of a job's life.
+
+An id is ``15`` or ``15_7``, followed by ``;cluster`` where sbatch names one.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from jobqueue_core import (
+    Command,
+    Dialogue,
+    Failure,
+    JobSpec,
+    Result,
+    Status,
+    Syntax,
+    Variables,
+    hookimpl,
+    quote,
+)
+from jobqueue_slurm import squeue
+
+_SETTINGS = {
+    "name": Syntax.flag("-J", "--job-name"),
+    "queue": Syntax.flag("-p", "--partition"),
+    "account": Syntax.flag("-A", "--account"),
+    "nodes": Syntax.flag("-N", "--nodes"),
+    "tasks": Syntax.flag("-n", "--ntasks", "--ntasks-per-node"),
+    "cores": Syntax.flag("-c", "--cpus-per-task", "--cpus-per-gpu"),
+    "memory": Syntax.flag("--mem", "--mem-per-cpu", "--mem-per-gpu"),
+    "walltime": Syntax.flag("-t", "--time"),
+    "gpus": r"\s(?:--gres[=\s]+\S*gpu|--gpus|-G)\S*",
+    "output": Syntax.flag("-o", "--output"),
+    "array": Syntax.flag("-a", "--array"),
+    "clusters": Syntax.flag("-M", "--clusters", "--cluster"),
+}
+
+_FAILURES = {
+    Failure.OUTAGE: r"Unable to contact slurm controller|Socket timed out|Zero Bytes were|"
+    r"Connection (refused|reset|timed out)|Communication \w+ failure|Transport endpoint|"
+    r"in standby mode|RPC rate limit|Unexpected message received",
+    # An index beyond MaxArraySize is a limit too, since a smaller array passes.
+    Failure.LIMIT: r"(Max|Grp)Submit\w*|Invalid job array specification|temporarily un(able|avail)",
+    Failure.GONE: r"already completing or completed|Invalid job id specified",
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    walltime: str = "30m"
+    job_cpu: Annotated[int | None, "CPUs to ask for, if not `cores`."] = None
+    job_mem: Annotated[str | None, "Value of `--mem`, if not `memory`."] = None
+
+
+@hookimpl
+def detect() -> Dialogue[bool]:
+    result = yield Command(["sbatch", "--version"])
+    return result.returncode == 0 and "slurm" in result.stdout.lower()
+
+
+@hookimpl
+def declare_options() -> type:
+    return Options
+
+
+@hookimpl
+def directive_syntax() -> Syntax:
+    return Syntax(prefix="#SBATCH", settings=_SETTINGS, bare_walltimes=("M", "M:S"))
+
+
+@hookimpl
+def build_header(job: JobSpec) -> list[str]:
+    cpus = job.options.job_cpu or job.cores
+    if cpus < job.cores:
+        warnings.warn(f"job_cpu={cpus} is less than the {job.cores} cores in use.", stacklevel=1)
+    memory = job.options.job_mem or (job.memory and f"{job.memory_mib}M")
+    index = "%a" if job.array_size > 1 else "1"
+    # A backslash in the path would turn off %a. The script writes its own log regardless.
+    log = "/dev/null" if "\\" in job.log_stem else f"{job.log_stem.replace('%', '%%')}-{index}.log"
+    account = job.billed_to
+    lines = [
+        f"-J {_quote(job.unique_name, 'job_name')}",
+        job.queue and f"-p {_quote(job.queue, 'queue')}",
+        account and f"-A {_quote(account, 'account')}",
+        f"-N {job.nodes}",
+        f"-n {job.nodes}",
+        f"--cpus-per-task={cpus}",
+        memory and f"--mem={_quote(memory, 'job_mem')}",
+        job.walltime and f"-t {job.walltime_clock}",
+        job.gpus and f"--gres=gpu:{job.gpus}",
+        f"-o {_quote(log, 'log_directory')}",
+        "--open-mode=append",
+    ]
+    return [f"#SBATCH {line}" for line in lines if line]
+
+
+@hookimpl
+def submit_command(job: JobSpec, script: Path) -> Command:
+    array = [f"--array=1-{job.array_size}"] if job.array_size > 1 else []
+    # SBATCH_* variables beat directives, so those go that would undo what was asked for.
+    asked = {
+        "PARTITION": job.queue,
+        "ACCOUNT": job.account or job.project,
+        "TIMELIMIT": job.walltime,
+        "MEM_PER_*": job.memory,
+        "GRES": job.gpus,
+        **dict.fromkeys(("ARRAY_INX", "OUTPUT", "WAIT"), True),
+    }
+    overrides = [f"SBATCH_{name}" for name, value in asked.items() if value]
+    return Command(
+        ["sbatch", "--parsable", f"--job-name={job.unique_name}", *array, str(script)],
+        # Inside a job, its own SLURM_* values would be handed down to ours.
+        env=dict.fromkeys(["SLURM_*", *overrides]),
+        keep_env=("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"),
+    )
+
+
+@hookimpl
+def parse_job_id(result: Result) -> str:
+    if result.returncode != 0:
+        result = Result(result.returncode, "", result.stderr or result.stdout, result.command)
+    return result.job_id(r"Submitted batch job (\d+)", r"(\d+(?:;[\w.-]+)?)")
+
+
+@hookimpl
+def classify_failure(result: Result) -> Failure | None:
+    return result.classify(_FAILURES)
+
+
+@hookimpl
+def find_submission(job: JobSpec) -> Dialogue[list[str]]:
+    return (yield from squeue.find(job.tag, job.user_settings.get("clusters", "")))
+
+
+@hookimpl
+def name_array_elements(job_id: str, first: int, last: int) -> str:
+    number, semicolon, cluster = job_id.partition(";")
+    elements = first if first == last else f"[{first}-{last}]"
+    return f"{number}_{elements}{semicolon}{cluster}"
+
+
+@hookimpl
+def job_variables() -> Variables:
+    by_cpu = "${SLURM_MEM_PER_CPU:-0} * ${SLURM_CPUS_ON_NODE:-1}"
+    return Variables(
+        job_id="${SLURM_JOB_ID:-}",
+        array_index="${SLURM_ARRAY_TASK_ID:-}",
+        cores="${SLURM_CPUS_ON_NODE:-}",
+        memory=f"$((${{SLURM_MEM_PER_NODE:-{by_cpu}}} * 1048576))",
+    )
+
+
+@hookimpl
+def query_status(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
+    statuses: dict[str, Status] = {}
+    for cluster, numbers in _by_cluster(job_ids).items():
+        statuses |= yield from squeue.statuses(numbers, cluster)
+    return statuses
+
+
+@hookimpl
+def cancel(job_ids: Sequence[str]) -> list[Command]:
+    # No filter, not even --me: beside an element's id, it would cancel the whole array.
+    return [
+        Command(["scancel", *squeue.on(cluster), *numbers], env={"SCANCEL_*": None})
+        for cluster, numbers in _by_cluster(job_ids).items()
+    ]
+
+
+def _by_cluster(job_ids: Sequence[str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for job_id in job_ids:
+        number, _, cluster = job_id.partition(";")
+        groups.setdefault(cluster, []).append(number)
+    return groups
+
+
+def _quote(value: str, option: str) -> str:
+    return quote(value, option, refuse="", escape='\\"')
