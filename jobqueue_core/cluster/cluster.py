@@ -137,13 +137,9 @@ class JobqueueCluster(HostedCluster):
     @property
     def jobs(self) -> list[JobRecord]:
         """The jobs that were accepted, oldest first: all live ones, and the last 1,000 to end."""
-        roster, walltime = self._fleet.roster, self._fleet.policy.walltime
-        jobs = dict.fromkeys([*list(roster.jobs.values()), *list(roster.history)])
-        ordered = sorted(jobs, key=lambda job: (job.submission.at, job.index))
-        return [
-            record_of(job, "default", self._blueprint.log_path(job.key), walltime)
-            for job in ordered
-        ]
+        log_path, walltime = self._blueprint.log_path, self._fleet.policy.walltime
+        jobs = self._fleet.roster.everything()
+        return [record_of(job, "default", log_path(job.key), walltime) for job in jobs]
 
     @property
     def job_header(self) -> str:

@@ -137,7 +137,8 @@ class Fleet:
     def prospects(self) -> int:
         """How many jobs have workers, or may come to."""
         alive = self.roster.count(*_COUNTED, Phase.EXPIRING)
-        return (alive if self.health.gave_up else max(alive, self.target)) - self.health.held_jobs
+        coming = alive if self.health.gave_up else max(alive, self.target)
+        return coming - len(self.health.held_jobs)
 
     @property
     def settled(self) -> bool:

@@ -25,7 +25,7 @@ class Health:
     def forgive(self) -> None:
         self.gave_up: Trouble | None = None
         self.held: Trouble | None = None
-        self.held_jobs = 0
+        self.held_jobs: list[Job] = []
         self._failures = 0
         self._gave_up_on_starts = False
         self._last_failure: Trouble | None = None

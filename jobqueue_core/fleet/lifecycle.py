@@ -67,7 +67,6 @@ class Lifecycle:
     def polled(self, statuses: Mapping[str, Status], now: float) -> bool:
         """Take in a poll, and say whether anything changed."""
         changed = False
-        held: list[Job] = []
         for job in self._roster.having(*LIVE):
             status = statuses.get(job.id) or statuses.get(job.submission.array_id or "")
             same = (status and status.state) == (job.status and job.status.state)
@@ -76,9 +75,7 @@ class Lifecycle:
             phase = job.phase
             self._follow(job, status, now)
             changed |= not same or job.phase is not phase
-            if job.phase is Phase.QUEUED and self._believed(job, JobState.HELD):
-                held.append(job)
-        self._note_held(held)
+        self._note_held(self._roster.having(Phase.QUEUED))
         return changed
 
     def review(self, now: float) -> bool:
@@ -98,6 +95,7 @@ class Lifecycle:
         for job in roster.having(Phase.LEAVING):
             if now - job.since >= policy.close_timeout:
                 roster.close_out(job, JobState.CANCELLED, "did not exit in time", now, gone=False)
+        self._note_held(self._health.held_jobs)  # Some may have started or gone since the poll.
         deserted = False
         for job in roster.having(*STAFFED):
             if job.short_since is not None:
@@ -138,8 +136,9 @@ class Lifecycle:
     def _believed(job: Job, state: JobState) -> bool:
         return job.status is not None and job.status.state is state and job.sightings >= _BELIEVED
 
-    def _note_held(self, held: list[Job]) -> None:
-        self._health.held_jobs, self._health.held = len(held), None
+    def _note_held(self, jobs: list[Job]) -> None:
+        held = [j for j in jobs if j.phase is Phase.QUEUED and self._believed(j, JobState.HELD)]
+        self._health.held_jobs, self._health.held = held, None
         if held and held[0].status:
             others = f", like {len(held) - 1} more," if held[1:] else ""
             message = (

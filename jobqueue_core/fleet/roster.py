@@ -92,6 +92,11 @@ class Roster:
     def having(self, *phases: Phase) -> list[Job]:
         return [job for phase in phases for job in self._by_phase[phase]]
 
+    def everything(self) -> list[Job]:
+        """Live and ended jobs, oldest first. Another thread may call it."""
+        jobs = dict.fromkeys([*list(self.jobs.values()), *list(self.history)])
+        return sorted(jobs, key=lambda job: (job.submission.at, job.index))
+
     def count(self, *phases: Phase) -> int:
         return sum(len(self._by_phase[phase]) for phase in phases)
 
@@ -135,8 +140,9 @@ class Roster:
 
     def warn_once(self, topic: str, message: str, log_of: str | None = None) -> None:
         """Warn, unless we have since the last `all_clear` on this topic."""
-        self.report(logging.DEBUG if topic in self._warned else logging.WARNING, message, log_of)
-        self._warned.add(topic)
+        if topic not in self._warned:
+            self._warned.add(topic)
+            self.report(logging.WARNING, message, log_of)
 
     def all_clear(self, *topics: str) -> None:
         self._warned.difference_update(topics)

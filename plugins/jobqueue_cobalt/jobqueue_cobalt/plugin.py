@@ -67,6 +67,11 @@ def build_header(job: JobSpec) -> list[str]:
         raise ConfigError(
             "Cobalt gives whole nodes and cannot ask for gpus. Choose a queue that has them."
         )
+    named = {"job_name": job.name, "queue": job.queue, "project or account": job.billed_to}
+    for option, text in {**named, "log_directory": str(job.log_directory)}.items():
+        # It expands $jobid, and a job with an accent anywhere stays "starting" for ever.
+        if text and ("$" in text or not text.isascii()):
+            raise ConfigError(f"{option}={text!r}: Cobalt takes only ASCII, and no '$'.")
     lines = [f"-n {job.nodes}", f"-t {job.walltime_minutes}", "--mode script"]
     lines += [f"{flag} {value}" for flag, value in _texts(job).items() if " " not in value]
     return [f"#COBALT {line}" for line in lines]
@@ -74,9 +79,9 @@ def build_header(job: JobSpec) -> list[str]:
 
 @hookimpl
 def submit_command(job: JobSpec, script: Path) -> Command:
-    if " " in str(script):
+    if " " in str(script) or not str(script).isascii():
         raise ConfigError(
-            f"Cobalt drops the spaces in {script.parent}. Set shared_temp_directory=."
+            f"Cobalt takes no spaces or accents in {script.parent}. Set shared_temp_directory=."
         )
     # Directives know no quoting, so values with spaces come this way.
     spaced = [word for flag, value in _texts(job).items() if " " in value for word in (flag, value)]

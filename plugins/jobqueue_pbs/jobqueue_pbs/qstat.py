@@ -30,8 +30,14 @@ def statuses(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
 
 
 def read(jobs: Mapping[str, Attributes]) -> dict[str, Status]:
-    # An array's own state says nothing of any one subjob.
-    return {job_id: _status(job) for job_id, job in jobs.items() if "[]" not in job_id}
+    found = {}
+    for job_id, job in jobs.items():
+        array = jobs.get(re.sub(r"\[\d+\]", "[]", job_id), job)
+        # A hold shows on the array alone. Otherwise, its state says nothing of any one subjob.
+        held = (job.get("job_state"), array.get("job_state")) == ("Q", "H")
+        if "[]" not in job_id:
+            found[job_id] = _status(array if held else job)
+    return found
 
 
 def from_text(result: Result) -> dict[str, Attributes]:

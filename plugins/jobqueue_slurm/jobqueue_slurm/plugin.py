@@ -18,6 +18,7 @@ from jobqueue_core import (
     JobSpec,
     Result,
     Status,
+    SubmitError,
     Syntax,
     Variables,
     hookimpl,
@@ -123,8 +124,10 @@ def submit_command(job: JobSpec, script: Path) -> Command:
 @hookimpl
 def parse_job_id(result: Result) -> str:
     if result.returncode != 0:
-        result = Result(result.returncode, "", result.stderr or result.stdout, result.command)
-    return result.job_id(r"Submitted batch job (\d+)", r"(\d+(?:;[\w.-]+)?)")
+        raise SubmitError(result.message)
+    # A site's wrapper may drop --parsable.
+    said = result.job_id(r"Submitted batch job (\d+(?: on cluster \S+)?)", r"(\d+(?:;[\w.-]+)?)")
+    return said.replace(" on cluster ", ";")
 
 
 @hookimpl

@@ -1,0 +1,153 @@
+"""One measurement of one contender, printed as JSON: ``contender.py WORK CONTENDER``."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import psutil
+from distributed import Client, wait
+
+TUNED = {
+    "security": True,
+    "worker_extra_args": ["--no-dashboard"],
+    "job_script_prologue": ["export DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD=forkserver"],
+}
+
+
+def cluster_of(contender, **options):
+    if contender.startswith("jobqueue"):
+        from jobqueue_core import make_cluster
+
+        return make_cluster(
+            "slurm", **options, start_method="fork" if "fork" in contender else None
+        )
+    from dask_jobqueue import SLURMCluster
+
+    return SLURMCluster(**options, **(TUNED if "tuned" in contender else {}))
+
+
+def seconds_until(condition, start, pause=0.005):
+    while not condition():
+        time.sleep(pause)
+    return time.perf_counter() - start
+
+
+class Controller:
+    """Follows slurmctld's log, so that watching the queue does not load it."""
+
+    def __init__(self):
+        self.log = Path(os.environ["TESTBED_DIR"], "slurmctld.log").open()  # noqa: SIM115
+        self.log.seek(0, os.SEEK_END)
+        self.submissions = 0
+
+    def has_taken(self, submissions):
+        self.submissions += self.log.read().count("_slurm_rpc_submit_batch_job: JobId")
+        return self.submissions >= submissions
+
+
+def queued():
+    return len(subprocess.check_output(["squeue", "-h", "-r", "-o", "%i"]).split())
+
+
+def count_commands():
+    """Every program that this process starts from now on, by name."""
+    started = []
+    sys.addaudithook(
+        lambda event, args: event == "subprocess.Popen" and started.append(str(args[1]))
+    )
+    return lambda: sum(
+        any(c in argv for c in ("sbatch", "squeue", "scancel", "scontrol")) for argv in started
+    )
+
+
+def queue_500(contender):
+    later, controller = "--begin=now+1hour", Controller()
+    if contender == "floor":
+        start = time.perf_counter()
+        argv = ["sbatch", "--parsable", "--array=1-500", later, "--wrap", "true"]
+        job = subprocess.check_output(argv, text=True).strip()
+        submit = time.perf_counter() - start
+        assert queued() == 500
+        start = time.perf_counter()
+        subprocess.run(["scancel", job], check=True)
+        return {"submit": submit, "close": time.perf_counter() - start, "commands": 2}
+    cluster = cluster_of(contender, cores=1, memory="1GiB", job_extra_directives=[later])
+    commands = count_commands()
+    start = time.perf_counter()
+    cluster.scale(jobs=500)
+    submissions = 1 if contender.startswith("jobqueue") else 500
+    submit = seconds_until(lambda: controller.has_taken(submissions), start, pause=0.001)
+    assert queued() == 500
+    start = time.perf_counter()
+    cluster.close()
+    close = time.perf_counter() - start
+    assert queued() == 0
+    return {"submit": submit, "close": close, "commands": commands() - 2}  # Less our own squeues.
+
+
+def start_workers(contender, jobs=4, processes=8):
+    before = {process.pid for process in psutil.process_iter()}
+    cluster = cluster_of(contender, cores=processes, processes=processes, memory=f"{processes}GiB")
+    with cluster, Client(cluster) as client:
+        start = time.perf_counter()
+        cluster.scale(jobs=jobs)
+        if jobs == 1:
+            client.submit(abs, -1).result()
+            return {"first_task": time.perf_counter() - start}
+        seconds = seconds_until(lambda: len(cluster.scheduler.workers) == jobs * processes, start)
+        client.wait_for_workers(jobs * processes)
+        ours = [p for p in psutil.process_iter() if p.pid not in before and "slurm" not in p.name()]
+        memory = sum(process.memory_full_info().pss for process in ours) / 2**20
+        start = time.perf_counter()
+        wait(client.map(abs, range(3000)))
+        return {"start": seconds, "memory": memory, "tasks": time.perf_counter() - start}
+
+
+def outlast(contender):
+    """Keeps 4 workers busy with 5 s tasks, for 4 minutes' worth."""
+
+    def task(number, record):
+        with open(record, "a") as file:
+            file.write(f"{number}\n")
+        time.sleep(5)
+
+    record, tasks = Path("record").absolute(), 4 * 240 // 5
+    cluster = cluster_of(contender, cores=1, memory="1GiB", walltime="00:02:00")
+    with cluster, Client(cluster) as client:
+        cluster.scale(jobs=4)
+        client.wait_for_workers(4)
+        start = time.perf_counter()
+        futures = client.map(task, range(tasks), record=record)
+        seconds = seconds_until(
+            lambda: all(f.done() for f in futures) or time.perf_counter() - start > 300, start, 0.1
+        )
+        finished = sum(future.status == "finished" for future in futures)
+    runs = record.read_text().split()
+    return {
+        "finished": 100 * finished / tasks,
+        "ran_twice": len(runs) - len(set(runs)),
+        "capacity": 100 * finished * 5 / (4 * seconds),
+    }
+
+
+WORKS = {
+    "queue": queue_500,
+    "start": start_workers,
+    "single": lambda contender: start_workers(contender, 1, 1),
+    "walltime": outlast,
+}
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    logging.disable()
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        os.environ["XDG_STATE_HOME"] = folder
+        print(json.dumps(WORKS[sys.argv[1]](sys.argv[2])))
+        seconds_until(lambda: not queued(), 0, pause=0.2)

@@ -1,0 +1,21 @@
+"""Keeps every test away from the user's own config and state."""
+
+import dask.config
+import hypothesis
+import pytest
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--scheduler", help="run tests/live on this scheduler, from the PATH")
+    parser.addoption("--option", action="append", default=[], help="NAME=VALUE for its clusters")
+
+
+@pytest.fixture(autouse=True)
+def state_home(tmp_path_factory, monkeypatch):
+    home = tmp_path_factory.mktemp("state")
+    monkeypatch.setenv("XDG_STATE_HOME", str(home))
+    with dask.config.set(jobqueue={}):
+        yield home / "jobqueue"

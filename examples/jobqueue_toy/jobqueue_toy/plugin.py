@@ -1,0 +1,24 @@
+from collections.abc import Sequence
+from pathlib import Path
+
+from jobqueue_core import Command, JobSpec, Result, hookimpl
+
+
+@hookimpl
+def build_header(job: JobSpec) -> list[str]:
+    return [f"#TOY --cores {job.cores}"]
+
+
+@hookimpl
+def submit_command(job: JobSpec, script: Path) -> Command:
+    return Command(["toysub", str(script)])
+
+
+@hookimpl
+def parse_job_id(result: Result) -> str:
+    return result.job_id(r"Queued as (\d+)")
+
+
+@hookimpl
+def cancel(job_ids: Sequence[str]) -> Command:
+    return Command(["toydel", *job_ids])

@@ -1,0 +1,10 @@
+"""What plugin authors test with. It needs pytest, and the live suite needs NumPy."""
+
+import pytest
+
+pytest.register_assert_rewrite(f"{__name__}.live")
+
+from jobqueue_core.testing.bench import Bench, Outcome, load_transcripts  # noqa: E402
+from jobqueue_core.testing.live import LiveSuite, wait_until  # noqa: E402
+
+__all__ = ["Bench", "LiveSuite", "Outcome", "load_transcripts", "wait_until"]

@@ -1,0 +1,117 @@
+"""Drives a plugin through the real core, with recorded answers in place of a scheduler."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from jobqueue_core.batch.blueprint import Blueprint
+from jobqueue_core.batch.commands import Commands
+from jobqueue_core.batch.script import Contact
+from jobqueue_core.batch.transport import CANNOT_START
+from jobqueue_core.errors import CommandError
+from jobqueue_core.fleet.actions import Accepted, Cancel, Rejected
+from jobqueue_core.model import Command, Failure, Result, Status
+
+Answer = Result | str
+"""Text stands for a command that printed it and succeeded."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the core made of a submit, search or cancel."""
+
+    ids: tuple[str, ...] = ()
+    failure: Failure | None = None
+    message: str = ""
+
+
+def load_transcripts(path: str | Path) -> dict[str, Result]:
+    """A JSON Lines file of ``case``, ``argv``, ``returncode``, ``stdout`` and ``stderr``."""
+    records = map(json.loads, filter(str.strip, Path(path).read_text("utf-8").split("\n")))
+    return {
+        r["case"]: Result(r["returncode"], r["stdout"], r["stderr"], Command(r["argv"]))
+        for r in records
+    }
+
+
+class Bench:
+    """A cluster's batch side, for the installed plugin ``scheduler`` and these ``options``.
+
+    Each method answers the commands that it causes with ``answers``, in order. ``site`` answers
+    by the start of the command line instead. Any other command is "not found".
+    """
+
+    TAG = "00000000-1"
+
+    def __init__(
+        self, scheduler: str, /, *, site: Mapping[str, Answer] | None = None, **options: Any
+    ) -> None:
+        self._site = site or {}
+        self._answers: list[Answer] = []
+        self.commands: list[Command] = []
+        """Those that the last call ran."""
+        self._blueprint = Blueprint.draw_up(scheduler, options, self._execute, self.TAG[:8])
+        self._commands = Commands(self._blueprint)
+
+    @property
+    def header(self) -> list[str]:
+        return self._blueprint.header(self._blueprint.job())
+
+    @property
+    def script(self) -> str:
+        return self._blueprint.script(self._blueprint.job(), Contact())
+
+    @property
+    def walltime(self) -> timedelta | None:
+        """The limit that the core reads from the final directives."""
+        seconds = self._blueprint.policy.walltime
+        return None if seconds is None else timedelta(seconds=seconds)
+
+    def has(self, hook: str) -> bool:
+        return self._blueprint.plugins.has(hook)
+
+    def submit(self, *answers: Answer, jobs: int = 1) -> Outcome:
+        self._expect(answers)
+        return _outcome(self._commands.submit(self._blueprint.job(self.TAG, jobs)))
+
+    def find(self, *answers: Answer, jobs: int = 1, tag: str = TAG) -> Outcome:
+        self._expect(answers)
+        return _outcome(self._commands.search(self._blueprint.job(tag, jobs)))
+
+    def status(self, job_ids: Sequence[str], *answers: Answer) -> Mapping[str, Status]:
+        """Raises `CommandError` where the core would take the states as unknown."""
+        self._expect(answers)
+        statuses = self._commands.poll(job_ids)
+        if isinstance(statuses, Rejected):
+            raise CommandError(statuses.message)
+        return statuses
+
+    def cancel(self, job_ids: Sequence[str], *answers: Answer) -> Outcome:
+        self._expect(answers)
+        return _outcome(self._commands.cancel(Cancel(tuple(job_ids))))
+
+    def _expect(self, answers: Sequence[Answer]) -> None:
+        self._answers, self.commands = list(answers), []
+
+    def _execute(self, command: Command, timeout: float) -> Result:
+        self.commands.append(command)
+        answer = next(
+            (a for start, a in self._site.items() if str(command).startswith(start)), None
+        )
+        if answer is None:
+            missing = Result(CANNOT_START, "", f"{command.argv[0]}: command not found")
+            answer = self._answers.pop(0) if self._answers else missing
+        result = Result(0, answer) if isinstance(answer, str) else answer
+        return dataclasses.replace(result, command=command)
+
+
+def _outcome(answer: Accepted | Rejected | None) -> Outcome:
+    if isinstance(answer, Rejected):
+        return Outcome(answer.stray_ids, answer.failure, answer.message)
+    return Outcome(answer.element_ids if answer else ())

@@ -1,0 +1,247 @@
+"""Tests that hold for every scheduler, and submit real jobs to the one on the PATH."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+import psutil
+import pytest
+
+from jobqueue_core import (
+    Command,
+    ConfigError,
+    JobFailedError,
+    JobRecord,
+    JobState,
+    SubmitError,
+    hookimpl,
+    make_cluster,
+)
+from jobqueue_core.batch.commands import Commands
+from jobqueue_core.fleet.actions import Cancel, Rejected
+
+if TYPE_CHECKING:
+    from jobqueue_core import JobqueueCluster
+
+_Value = TypeVar("_Value")
+Start = Callable[..., "JobqueueCluster"]
+
+_OWNER = """
+import json, sys, time
+from jobqueue_core import make_cluster
+cluster = make_cluster(sys.argv[1], **json.loads(sys.argv[2]))
+cluster.scale(jobs=2)
+while len(cluster.jobs) < 2:
+    time.sleep(0.05)
+print(json.dumps([job.id for job in cluster.jobs]), flush=True)
+time.sleep(600)
+"""
+
+
+def wait_until(condition: Callable[[], _Value], timeout: float = 60) -> _Value:
+    """The first true value of ``condition``. The test fails if none comes in time."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            pytest.fail(f"The condition was still false after {timeout} s.")
+        time.sleep(0.1)
+    return value
+
+
+class LiveSuite:
+    """Subclass it as ``TestSomething``, and set `scheduler`."""
+
+    scheduler: ClassVar[str]
+    options: ClassVar[Mapping[str, Any]] = {}
+    """What this site needs, such as a queue and an account."""
+    hold: ClassVar[str | None] = None
+    """A directive that submits a job on hold."""
+    has_queues: ClassVar[bool] = True
+    patience: ClassVar[float] = 120
+    """Seconds that a job may take to start."""
+
+    def in_queue(self, cluster: JobqueueCluster, job_ids: Sequence[str]) -> int:
+        """How many of these jobs are alive. Override it to count without the plugin's help."""
+        self._needs(cluster, "query_status")
+        blueprint = cluster._blueprint
+        arrays = [job.submission.array_id or job.id for job in cluster._fleet.roster.everything()]
+        statuses = Commands(blueprint).poll(list(dict.fromkeys(arrays or job_ids)))
+        assert not isinstance(statuses, Rejected), statuses.message
+        return sum(job_id in statuses and not statuses[job_id].state.ended for job_id in job_ids)
+
+    @pytest.fixture
+    def start(self) -> Iterator[Start]:
+        clusters = []
+
+        def start(**options: Any) -> JobqueueCluster:
+            clusters.append(make_cluster(self.scheduler, **self._options(**options)))
+            return clusters[-1]
+
+        yield start
+        for cluster in clusters:
+            cluster.close()
+
+    def test_three_jobs_compute_and_none_is_left(self, start: Start) -> None:
+        import dask.array
+
+        cluster = start(cores=2, memory="2GiB")
+        cluster.scale(jobs=3)
+        with cluster.get_client() as client:
+            client.wait_for_workers(6, timeout=self.patience)
+            assert dask.array.ones((400, 400), chunks=100).sum().compute() == 160_000
+            workers = cluster.scheduler_info["workers"].values()
+            assert [(w["nthreads"], w["memory_limit"]) for w in workers] == [(1, 2**30)] * 6
+            assert [len(job.workers) for job in cluster.jobs] == [2, 2, 2]
+        cluster.close()
+        assert [(job.state, job.exit_code) for job in cluster.jobs] == [(JobState.COMPLETED, 0)] * 3
+        assert all("Registered to" in job.log_path.read_text() for job in cluster.jobs)
+        assert self._alive(cluster) == 0
+
+    def test_the_default_job_is_one_core_and_not_the_whole_node(self, start: Start) -> None:
+        cluster = self._staffed(start(), 1)
+        (worker,) = cluster.scheduler_info["workers"].values()
+        assert worker["nthreads"] == 1
+        assert 0 < worker["memory_limit"] <= psutil.virtual_memory().total
+        assert worker["memory_limit"] < psutil.virtual_memory().total or os.cpu_count() == 1
+
+    def test_scaling_down_keeps_results(self, start: Start) -> None:
+        cluster = self._staffed(start(), 2)
+        with cluster.get_client() as client:
+            # Scattered data cannot be computed again.
+            futures = [client.scatter(w, workers=w) for w in cluster.scheduler_info["workers"]]
+            expected = client.gather(futures)
+            cluster.scale(jobs=1)
+            (left,) = wait_until(lambda: _ended(cluster))
+            assert (left.state, left.exit_code) == (JobState.COMPLETED, 0)
+            assert client.gather(futures) == expected
+
+    def test_adapting_follows_the_work_asynchronously(self) -> None:
+        from distributed import Client
+
+        async def session() -> JobqueueCluster:
+            options = self._options(asynchronous=True)
+            async with make_cluster(self.scheduler, **options) as cluster:
+                cluster.adapt(maximum_jobs=2, interval="100ms")
+                async with Client(cluster, asynchronous=True) as client:
+                    assert await client.submit(sum, client.map(abs, range(-9, 1))) == 45
+                    while not all(job.state.ended for job in cluster.jobs):
+                        await asyncio.sleep(0.1)
+            return cluster
+
+        cluster = asyncio.run(asyncio.wait_for(session(), 2 * self.patience))
+        assert 1 <= len(cluster.jobs) <= 2
+        assert self._alive(cluster) == 0
+
+    def test_a_job_cancelled_from_outside_is_replaced(self, start: Start) -> None:
+        cluster = self._staffed(start(cores=2), 2)
+        (victim,) = cluster.jobs
+        assert Commands(cluster._blueprint).cancel(Cancel((victim.id,))) is None
+        wait_until(lambda: any(j.workers for j in cluster.jobs[1:]), self.patience)
+        assert cluster.jobs[0].state is JobState.CANCELLED
+        assert f"Job {victim.id} was cancelled" in cluster.get_logs()["Cluster"]
+
+    def test_a_failing_prologue_is_raised_with_its_log(self, start: Start) -> None:
+        cluster = start(job_script_prologue=["echo no such module >&2", "exit 3"])
+        cluster.scale(jobs=1)
+        with pytest.raises(JobFailedError, match=r"(?s)exit code 3.*no such module"):
+            cluster.wait_for_workers(1, timeout=3 * self.patience)
+        assert [job.exit_code for job in cluster.jobs] == [3, 3, 3]
+
+    def test_a_refusal_is_raised_in_the_schedulers_words(self, start: Start) -> None:
+        if not self.has_queues:
+            pytest.skip(f"{self.scheduler} has no queues")
+        cluster = start(queue="nosuchqueue")
+        cluster.scale(jobs=2)
+        with pytest.raises(SubmitError, match=r"(?is)exited with \d+: .*(queue|partition)"):
+            cluster.wait_for_workers(1, timeout=self.patience)
+        assert cluster.jobs == []
+
+    def test_held_jobs_are_reported_and_cancelled_singly(self, start: Start) -> None:
+        if not self.hold:
+            pytest.skip(f"no way to hold a {self.scheduler} job was given")
+        cluster = start(job_extra_directives=[self.hold])
+        self._needs(cluster, "query_status")
+        cluster.scale(jobs=5)
+        with pytest.raises(JobFailedError, match="held"):
+            cluster.wait_for_workers(1, timeout=self.patience)
+        wait_until(lambda: [job.state for job in cluster.jobs] == [JobState.HELD] * 5)
+        for jobs in (3, 2):
+            cluster.scale(jobs=jobs)
+            wait_until(lambda: len(_ended(cluster)) == 5 - jobs == 5 - self._alive(cluster))  # noqa: B023
+        cluster.close()
+        assert self._alive(cluster) == 0
+
+    def test_a_submit_that_never_answers_is_found_by_its_tag(self, start: Start) -> None:
+        cluster = start(plugins=[_SilentSubmit()], command_timeout=5)
+        self._needs(cluster, "find_submission")
+        self._staffed(cluster, 1)
+        assert self._alive(cluster) == len(cluster.jobs) == 1
+        assert "Found job" in cluster.get_logs()["Cluster"]
+
+    def test_jobs_end_when_their_owner_is_killed(self, start: Start) -> None:
+        options = self._options(job_script_prologue="sleep 600")
+        argv = [sys.executable, "-c", _OWNER, self.scheduler, json.dumps(options)]
+        observer = start()
+        with subprocess.Popen(argv, stdout=subprocess.PIPE, start_new_session=True) as owner:
+            assert owner.stdout
+            try:
+                job_ids = json.loads(owner.stdout.readline())
+                assert self.in_queue(observer, job_ids) == 2
+            finally:
+                os.killpg(owner.pid, signal.SIGKILL)
+        wait_until(lambda: self.in_queue(observer, job_ids) == 0)
+
+    @pytest.mark.parametrize("text", ["gene library", "é'#%j\"$(touch x),"])
+    def test_awkward_paths_arrive_intact_or_are_refused(
+        self, start: Start, text: str, tmp_path: Path
+    ) -> None:
+        try:
+            cluster = start(
+                log_directory=tmp_path / text, local_directory=str(tmp_path / f"{text}.")
+            )
+        except ConfigError as error:
+            if "log_directory" not in str(error):
+                raise
+            return
+        (worker,) = self._staffed(cluster, 1).scheduler_info["workers"].values()
+        assert worker["local_directory"].startswith(f"{tmp_path}/{text}./")
+        assert cluster.jobs[0].log_path.parent == tmp_path / text
+        assert "Start worker" in cluster.jobs[0].log_path.read_text()
+
+    def _options(self, **options: Any) -> dict[str, Any]:
+        return {"poll_interval": 1, "dashboard_address": "127.0.0.1:0", **self.options, **options}
+
+    def _staffed(self, cluster: JobqueueCluster, workers: int) -> JobqueueCluster:
+        cluster.scale(workers)
+        cluster.wait_for_workers(workers, timeout=self.patience)
+        wait_until(lambda: any(job.workers for job in cluster.jobs))
+        return cluster
+
+    def _alive(self, cluster: JobqueueCluster) -> int:
+        return self.in_queue(cluster, [job.id for job in cluster.jobs])
+
+    def _needs(self, cluster: JobqueueCluster, hook: str) -> None:
+        if not cluster._blueprint.plugins.has(hook):
+            pytest.skip(f"{self.scheduler} has no {hook} hook")
+
+
+def _ended(cluster: JobqueueCluster) -> list[JobRecord]:
+    return [job for job in cluster.jobs if job.ended_at]
+
+
+class _SilentSubmit:
+    @hookimpl(wrapper=True)
+    def submit_command(self) -> Generator[None, Command, Command]:
+        command = yield
+        argv = ["/bin/sh", "-c", '"$@" >/dev/null; sleep 600', "sh", *command.argv]
+        return dataclasses.replace(command, argv=argv)

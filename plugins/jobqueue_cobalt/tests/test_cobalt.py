@@ -1,0 +1,92 @@
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from jobqueue_core import CommandError, ConfigError, Failure, Result
+from jobqueue_core.testing import Bench, load_transcripts
+
+SEEN = load_transcripts(Path(__file__).with_name("transcripts.jsonl"))
+
+
+def seen(start):
+    (result,) = (result for case, result in SEEN.items() if case.startswith(start))
+    return result
+
+
+def test_directives_directly_follow_the_first_line():
+    bench = Bench(
+        "cobalt", queue="debug", project="gene", walltime="1:30", job_extra_directives="--attrs a=b"
+    )
+    lines = bench.script.split("\n\n")[0].split("\n")
+    assert lines[1:] == bench.header
+    assert lines[1:6] == [
+        f"#COBALT {x}" for x in ("-n 1", "-t 90", "--mode script", "-q debug", "-A gene")
+    ]
+    assert lines[-1] == "#COBALT --attrs a=b"
+    assert bench.walltime == timedelta(minutes=90)
+
+
+def test_a_value_with_a_space_goes_on_the_command_line():
+    bench = Bench("cobalt", project="Gene Library")
+    bench.submit("1\n")
+    assert bench.commands[0].argv[:3] == ["qsub", "-A", "Gene Library"]
+    assert "Gene" not in bench.script
+
+
+@pytest.mark.parametrize(
+    "options", [{"gpus": 1}, {"log_directory": "/é"}, {"shared_temp_directory": "/a b"}]
+)
+def test_what_cobalt_cannot_do_is_refused_by_name(options):
+    with pytest.raises(ConfigError, match=next(iter(options))):
+        Bench("cobalt", **options)
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        (seen("submit; the script"), "1"),
+        (seen("submit with a site filter"), "999"),
+        (Result(1, "999\n", 'Job routed to queue "default".\n'), "999"),
+        ("3 days left\n999\n", "999"),
+        ("999 has been queued\n", "999"),
+        (Result(1, "3 days left\n", "Walltime less than minimum"), Failure.REFUSED),
+        (seen("submit rejected: a blank line"), Failure.REFUSED),
+        (seen("submit rejected: the script"), Failure.REFUSED),
+        (seen("submit rejected: unknown queue"), Failure.REFUSED),
+        (seen("submit with the service locator down"), Failure.OUTAGE),
+        (
+            Result(1, "", "The limit of 1 jobs per user in the 'short' queue has been reached"),
+            Failure.LIMIT,
+        ),
+    ],
+)
+def test_submit(answer, expected):
+    outcome = Bench("cobalt").submit(answer)
+    assert (outcome.failure or outcome.ids[0]) == expected
+
+
+def test_a_job_that_is_queued_despite_a_failure_is_found():
+    listing = f"JobID  JobName\n==========\n 998   other\n1000   dask-worker-{Bench.TAG}\n"
+    assert Bench("cobalt").submit(Result(1, "", "chatter"), listing).ids == ("1000",)
+
+
+def test_status():
+    bench = Bench("cobalt")
+    statuses = bench.status(["1", "3", "4", "6", "9999"], seen("status: four known"))
+    assert {i: s.state.value for i, s in statuses.items()} == {
+        "1": "running",
+        "3": "pending",
+        "4": "held",
+        "6": "pending",
+    }
+    assert bench.status(["9998"], seen("status: every id")) == {}
+    assert bench.status(["9998"], seen("status by user")) == {}
+    with pytest.raises(CommandError):
+        bench.status(["1"], seen("status with the service locator down"))
+
+
+def test_cancel_takes_one_command():
+    bench = Bench("cobalt")
+    assert bench.cancel(["4", "9999", "3"], seen("cancel two")).failure is None
+    assert [command.argv for command in bench.commands] == [seen("cancel two").command.argv]

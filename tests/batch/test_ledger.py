@@ -1,0 +1,118 @@
+import errno
+import json
+import os
+import time
+
+import pytest
+
+from jobqueue_core import Failure, JobqueueError, Result
+from jobqueue_core.batch import folder
+from jobqueue_core.batch.blueprint import Blueprint
+from jobqueue_core.batch.desk import Desk
+from jobqueue_core.batch.ledger import Entry, Ledger
+from jobqueue_core.batch.script import Contact
+from jobqueue_core.batch.sweep import Sweep
+
+
+class Site:
+    """A cluster's files, and a Slurm that answers from a list."""
+
+    def __init__(self, monkeypatch):
+        self.ran, self.answers = [], []
+        blueprint = Blueprint.draw_up(
+            "slurm", {"job_name": "w", "walltime": "2h"}, self.execute, "0000aaaa"
+        )
+        self.ledger = Ledger.of("0000aaaa")
+        self.ledger.create(blueprint, "mine")
+        blueprint.folder.create()
+        self.desk = Desk(blueprint, self.ledger, Contact())
+        monkeypatch.setattr(Blueprint, "run", lambda _, command: self.execute(command, 0))
+
+    def execute(self, command, timeout):
+        self.ran.append((str(command), self.ledger.entries()))
+        answer = self.answers.pop(0)
+        return Result(0, answer) if isinstance(answer, str) else answer
+
+
+@pytest.fixture
+def site(monkeypatch):
+    return Site(monkeypatch)
+
+
+def fill_the_disk(monkeypatch, after=0):
+    calls = iter(range(after))
+
+    def fsync(descriptor):
+        if next(calls, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+
+
+def test_a_submission_is_written_down_before_it_is_made(site):
+    site.answers = ["15\n"]
+    site.desk.submit("0000aaaa-1", 3)
+    assert site.ran[0][1] == [Entry("0000aaaa-1", 3, ())]
+    assert site.ledger.entries() == [Entry("0000aaaa-1", 3, ("15",))]
+    assert site.ledger.blueprint().job().walltime_minutes == 120
+
+
+def test_on_a_full_disk_nothing_is_submitted(site, monkeypatch):
+    fill_the_disk(monkeypatch)
+    answer = site.desk.submit("0000aaaa-1", 1)
+    assert (answer.failure, site.ran) == (Failure.REFUSED, [])
+    assert "No space left" in answer.message
+
+
+@pytest.mark.parametrize("mishap", ["full disk", "torn write"])
+def test_a_job_whose_id_was_not_stored_is_found_and_cancelled(site, monkeypatch, mishap):
+    if mishap == "full disk":
+        fill_the_disk(monkeypatch, after=2)
+    site.answers = ["15\n", "15|w-0000aaaa-1\n16|w-0000bbbb-1\n", ""]
+    assert site.desk.submit("0000aaaa-1", 1).element_ids == ("15",)
+    if mishap == "torn write":
+        (site.ledger.path / "0000aaaa-1.1.job").write_text('{"ids": ["1')
+    assert Sweep(site.ledger).once(verify=False)
+    assert site.ran[-1][0] == "scancel 15"
+    assert not site.ledger.path.exists()
+
+
+def test_an_id_that_was_reused_is_left_alone(site):
+    site.answers = ["15\n", "15|somebody else's\n"]
+    site.desk.submit("0000aaaa-1", 1)
+    assert Sweep(site.ledger).once(verify=True)
+    assert not [command for command, _ in site.ran if "scancel" in command]
+
+
+def test_an_outage_leaves_the_ledger_whole(site):
+    site.answers = ["15\n", Result(8, "", "Unable to contact slurm controller")]
+    site.desk.submit("0000aaaa-1", 1)
+    assert not Sweep(site.ledger).once(verify=False)
+    assert site.ledger.entries() == [Entry("0000aaaa-1", 1, ("15",))]
+
+
+def test_a_later_format_is_refused_not_misread(site):
+    path = site.ledger.path / "cluster.json"
+    assert json.loads(path.read_text())["format"] == 1
+    path.write_text('{"format": 2}')
+    with pytest.raises(JobqueueError, match="format 2"):
+        site.ledger.blueprint()
+
+
+def test_only_old_logs_of_closed_clusters_are_pruned(tmp_path):
+    old, live, recent = (folder.Folder.of(digit * 8, tmp_path) for digit in "123")
+    for each in (old, live, recent):
+        each.create()
+    old.revoke_all()
+    recent.revoke_all()
+    (tmp_path / "jobqueue-results").mkdir()
+    for path in (old.path, live.path, tmp_path / "jobqueue-results"):
+        os.utime(path, (0, time.time() - 15 * 86400))
+    recent.prune_neighbours()
+    assert {path.name[9:] for path in tmp_path.iterdir()} == {"22222222", "33333333", "results"}
+
+
+def test_a_log_tail_is_bounded_and_holds_no_terminal_codes(tmp_path):
+    (tmp_path / "a.out").write_bytes(b"line\n" * 10**5 + b"\x1b[2Jend\xff")
+    path, tail = folder.tail_of(tmp_path / "a.log")
+    assert (path.name, tail) == ("a.out", "line\n" * 19 + "?[2Jend\ufffd")

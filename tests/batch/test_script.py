@@ -1,0 +1,185 @@
+"""Runs the job script itself, with a small program in the workers' place."""
+
+import os
+import shutil
+import signal
+import subprocess
+
+import psutil
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from jobqueue_core.batch.blueprint import Blueprint
+from jobqueue_core.batch.script import Contact, _expanding
+from jobqueue_core.testing import wait_until
+
+SHELLS = [shell for shell in ("bash", "dash", "zsh") if shutil.which(shell)]
+GIB = 2**30
+
+
+class Job:
+    def __init__(self, scheduler="slurm", edit=str, **options):
+        blueprint = Blueprint.draw_up(scheduler, {"python": "printf '%s\\n'", **options})
+        self.folder, spec = blueprint.folder, blueprint.job()
+        self.folder.create()
+        self.path, self.log = self.folder.script(spec.tag), blueprint.log_path(f"{spec.tag}-1")
+        self.path.write_text(edit(blueprint.script(spec, Contact())))
+        self.path.chmod(0o700)
+
+    def run(self, *prefix, **variables):
+        done = subprocess.run([*prefix, self.path], env=os.environ | variables, capture_output=True)
+        self.stdout = done.stdout.decode()
+        return done.returncode
+
+    def flag(self, name):
+        words = self.log.read_text().split("\n")
+        return int(words[words.index(name) + 1])
+
+    def marks(self):
+        return [(m.kind, m.number, m.signal) for m in self.folder.take_marks() if m.kind == "exit"]
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+@pytest.mark.parametrize(("code", "passed_on"), [(0, 0), (3, 3), (99, 1), (100, 1)])
+def test_the_exit_code_is_marked_and_the_epilogue_runs_even_under_strict_mode(
+    shell, code, passed_on
+):
+    job = Job(
+        shebang=f"#!/usr/bin/env {shell}",
+        python=f"sh -c 'exit {code}'",
+        cores="auto",
+        job_script_prologue="set -eu",
+        job_script_epilogue="echo epilogue",
+    )
+    assert job.run() == passed_on
+    assert (job.marks(), job.log.read_text()) == ([("exit", code, "")], "epilogue\n")
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+@pytest.mark.parametrize("name", ["TERM", "USR2"])
+def test_a_signal_is_forwarded_and_the_workers_are_waited_for(shell, name):
+    worker = "sh -c 'trap \"sleep 0.2; echo bye; exit\" TERM; echo up; while :; do sleep 0.1; done'"
+    job = Job(shebang=f"#!/usr/bin/env {shell}", python=worker, job_script_epilogue="echo epilogue")
+    with subprocess.Popen([job.path]) as process:
+        wait_until(lambda: job.log.exists() and job.log.read_text())
+        process.send_signal(getattr(signal, f"SIG{name}"))
+    assert (job.marks(), job.log.read_text()) == ([("exit", 143, name)], "up\nbye\nepilogue\n")
+
+
+def test_a_job_that_is_no_longer_wanted_exits_at_once(tmp_path):
+    job = Job(job_script_prologue="exit 9")
+    job.path = shutil.copy(job.path, tmp_path)
+    job.folder.revoke_all()
+    assert job.run() == 0
+    assert "no longer wants" in job.log.read_text()
+
+
+def test_a_users_own_output_file_gets_the_log_too():
+    job = Job(job_extra_directives="-o mine.out", job_script_prologue="echo hello")
+    job.run()
+    assert str(job.log) in job.stdout
+    assert "hello" in job.stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "variables", "threads", "memory"),
+    [
+        ({"cores": 2}, {"SLURM_MEM_PER_NODE": "4096"}, 1, 2 * GIB),
+        (
+            {"cores": "auto", "processes": 2},
+            {"SLURM_CPUS_ON_NODE": "12", "SLURM_MEM_PER_CPU": "1024"},
+            6,
+            6 * GIB,
+        ),
+        (
+            {"memory": "12GiB", "job_extra_directives": "--mem-per-cpu=512M"},
+            {"SLURM_MEM_PER_CPU": "512"},
+            1,
+            GIB // 2,
+        ),
+        (
+            {"memory": "1GiB", "job_extra_directives": "--mem=9G"},
+            {"SLURM_MEM_PER_NODE": "9216"},
+            1,
+            GIB,
+        ),
+        ({"job_script_prologue": "ulimit -v 1048576"}, {"SLURM_MEM_PER_NODE": "9216"}, 1, GIB),
+    ],
+)
+def test_workers_take_what_the_scheduler_granted(options, variables, threads, memory):
+    job = Job(**options)
+    job.run(**variables)
+    assert (job.flag("--nthreads"), job.flag("--memory-limit")) == (threads, memory)
+
+
+@pytest.fixture
+def in_cgroup(tmp_path):
+    """A job that reads a made-up cgroup tree, on a node of 16 CPUs of which it may use 8."""
+
+    def make(membership, files, **options):
+        (tmp_path / "cgroup").write_text(membership)
+        for name, text in files.items():
+            (tmp_path / "fs/cgroup" / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / "fs/cgroup" / name).write_text(f"{text}\n")
+
+        def edit(text):
+            text = text.replace("/proc/self/cgroup", f"{tmp_path}/cgroup")
+            text = text.replace("$(getconf _NPROCESSORS_ONLN)", "16").replace("nproc", "echo 8")
+            return text.replace("/sys/fs", f"{tmp_path}/fs")
+
+        job = Job(edit=edit, processes=1, **options)
+        job.run(SLURM_JOB_ID="77")
+        return job.flag("--nthreads"), job.flag("--memory-limit")
+
+    return make
+
+
+def test_a_cgroup_of_the_jobs_own_is_its_budget(in_cgroup):
+    files = {
+        "job_77/memory.max": GIB,
+        "job_77/step/memory.max": "max",
+        "job_77/cpu.max": "300000 100000",
+    }
+    assert in_cgroup("0::/job_77/step\n", files, cores="auto") == (3, GIB)
+
+
+def test_a_shared_cgroup_is_shared_out(in_cgroup):
+    files = {"memory/box/memory.limit_in_bytes": GIB}
+    assert in_cgroup("4:memory:/box\n2:cpu,cpuacct:/\n", files, cores=2) == (2, GIB // 4)
+
+
+def test_with_no_word_from_anybody_the_node_is_shared_out(in_cgroup):
+    assert in_cgroup("0::/\n", {}, cores="auto") == (8, psutil.virtual_memory().total // 2)
+
+
+@pytest.mark.skipif(not shutil.which("taskset"), reason="needs taskset")
+def test_auto_cores_follow_the_affinity():
+    job = Job("local", cores="auto")
+    job.run("taskset", "-c", str(min(os.sched_getaffinity(0))), OMP_NUM_THREADS="64")
+    assert job.flag("--nthreads") == 1
+
+
+@pytest.mark.parametrize(("tmpdir", "method"), [("/tmp", "forkserver"), ("/t" * 44, "")])
+def test_several_workers_start_from_a_fork_server_if_its_socket_fits(tmpdir, method):
+    job = Job(cores=2, python="printenv DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD; :")
+    job.run(TMPDIR=tmpdir)
+    assert job.log.read_text().strip() == method
+
+
+def echo(word):
+    environment = {"HOME": "/home/a b", "USER": "ann"}
+    return subprocess.check_output(["sh", "-c", f"printf %s {word}"], env=environment).decode()
+
+
+def test_variables_in_the_local_directory_expand_on_the_node():
+    assert (
+        echo(_expanding("~/$USER/${USER}x/${NO:-/tmp}/$(id)`id`"))
+        == "/home/a b/ann/annx//tmp/$(id)`id`"
+    )
+
+
+@settings(max_examples=50, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.text("é '\"\\`$(){};&|#%*!1", min_size=1).map("/".__add__))
+def test_any_other_text_in_it_stays_text(path):
+    assert echo(_expanding(path)) == path

@@ -1,0 +1,56 @@
+import os
+
+import psutil
+
+from jobqueue_core import Command
+from jobqueue_core.batch import commands, transport
+from jobqueue_core.testing import Bench
+
+
+def sh(code, timeout=60, **more):
+    return transport.run(Command(["/bin/sh", "-c", code], **more), timeout)
+
+
+def test_streams_input_and_exit_code(tmp_path):
+    (tmp_path / "in").write_text("file")
+    result = sh(r"cat; printf '\377' >&2; exit 3", stdin=tmp_path / "in")
+    assert (result.returncode, result.stdout, result.stderr) == (3, "file", "\ufffd")
+    assert sh("cat", stdin="text").stdout == "text"
+
+
+def test_environment_patterns(monkeypatch):
+    for name in ("JQ_A", "JQ_KEPT"):
+        monkeypatch.setenv(name, "1")
+    result = sh(
+        "echo $JQ_A,$JQ_KEPT,$JQ_NEW", env={"JQ_*": None, "JQ_NEW": "2"}, keep_env=["JQ_KEPT"]
+    )
+    assert result.stdout == ",1,2\n"
+
+
+def test_a_missing_program_is_a_result():
+    assert "no-such-qsub: command not found" in transport.run(Command(["no-such-qsub"]), 9).message
+
+
+def test_the_time_limit_ends_the_command_and_keeps_what_it_said():
+    result = sh("echo $$; exec sleep 600", timeout=2)
+    assert result.cut_short
+    assert "command_timeout" in result.message
+    assert not psutil.pid_exists(int(result.stdout))
+
+
+def test_endless_output_is_cut():
+    result = sh("yes")
+    assert result.cut_short
+    assert len(result.message) < 3000
+
+
+def test_a_daemon_left_behind_is_not_waited_for_and_is_out_of_our_session():
+    pid = int(sh("sleep 600 & echo $!").stdout)
+    assert os.getsid(pid) != os.getsid(0)
+    psutil.Process(pid).kill()
+
+
+def test_ids_are_split_among_commands():
+    bench = Bench("slurm")
+    bench.cancel([str(n) for n in range(commands.MAX_IDS_PER_COMMAND + 1)], "", "")
+    assert [len(command.argv) - 1 for command in bench.commands] == [1000, 1]

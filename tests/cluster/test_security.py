@@ -1,0 +1,44 @@
+import stat
+
+import psutil
+import pytest
+from distributed import Client
+from distributed.security import Security
+
+
+def test_tls_by_default_with_keys_that_stay_in_private_files(start, state_home):
+    cluster = start(n_workers=1)
+    cluster.wait_for_workers(1)
+    assert all(
+        a.startswith("tls://")
+        for a in [cluster.scheduler_address, *cluster.scheduler_info["workers"]]
+    )
+    (key,) = state_home.rglob("key.pem")
+    modes = [stat.S_IMODE(path.stat().st_mode) for path in (key, key.parent, key.parent.parent)]
+    assert modes == [0o600, 0o700, 0o700]
+    secret = key.read_text().split("\n")[1]
+    job = psutil.Process(int(cluster.jobs[0].id))
+    seen = [f"{p.cmdline()} {p.environ()}" for p in (job, *job.children(recursive=True))]
+    seen += [path.read_text() for path in state_home.rglob("*") if path.is_file() and path != key]
+    assert not [text for text in seen if secret in text]
+    for stranger in (Security.temporary(), start().security):
+        with pytest.raises(OSError, match=r"(?i)ssl|tls|timed out"):
+            Client(cluster.scheduler_address, security=stranger, timeout=1)
+    cluster.close()
+    assert not list(key.parent.parent.rglob("*.pem"))
+
+
+def test_a_users_own_security_is_honoured(start):
+    security = Security.temporary()
+    cluster = start(security=security, n_workers=1)
+    with Client(cluster.scheduler_address, security=security) as client:
+        assert client.submit(abs, -1).result() == 1
+
+
+def test_opting_out(start):
+    cluster = start(security=False, n_workers=1)
+    assert cluster.scheduler_address.startswith("tcp://")
+    with Client(cluster.scheduler_address) as client:
+        assert client.submit(abs, -1).result() == 1
+    with pytest.warns(UserWarning, match="has no TLS"):
+        assert start(protocol="tcp://").scheduler_address.startswith("tcp://")

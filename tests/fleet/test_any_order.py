@@ -1,0 +1,94 @@
+"""Faults, deaths and rescaling in any order."""
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from world import World
+
+from jobqueue_core import JobState
+
+
+class AnyOrder(RuleBasedStateMachine):
+    @initialize(
+        arrays=st.sampled_from([1, 3, 1000]),
+        workers=st.sampled_from([1, 3]),
+        walltime=st.sampled_from([None, 90]),
+        history=st.booleans(),
+    )
+    def begin(self, arrays, workers, walltime, history):
+        self.world = World(max_array_size=arrays, workers_per_job=workers, walltime=walltime)
+        self.world.keeps_history = history
+
+    @rule(jobs=st.integers(0, 8), capped=st.booleans())
+    def scale(self, jobs, capped):
+        self.world.fleet.try_afresh()
+        self.world.fleet.scale(jobs, jobs if capped else float("inf"))
+        self.world.run(0.5)
+
+    @rule(seconds=st.sampled_from([0.5, 2, 11, 70]))
+    def wait(self, seconds):
+        self.world.run(seconds)
+
+    @rule(
+        faults=st.lists(
+            st.sampled_from(["", "refuse", "limit", "down", "lost", "late", "lie"]), max_size=4
+        )
+    )
+    def spoil_requests(self, faults):
+        self.world.faults = faults
+
+    @rule(
+        down=st.booleans(),
+        failing=st.booleans(),
+        busy=st.booleans(),
+        wait=st.sampled_from([0, 5, 200]),
+    )
+    def change_weather(self, down, failing, busy, wait):
+        world = self.world
+        world.down, world.prologue_fails, world.busy, world.queue_wait = down, failing, busy, wait
+
+    @rule(
+        pick=st.integers(0, 99),
+        how=st.sampled_from(["cancel", "kill", "requeue", "stick", "restart"]),
+    )
+    def strike(self, pick, how):
+        world = self.world
+        if not world.alive:
+            return
+        job = world.alive[pick % len(world.alive)]
+        if how == "cancel":
+            world.end(job, JobState.CANCELLED, code=143, signal="TERM")
+        elif how == "kill":
+            world.end(job, JobState.FAILED, reason="NODE_FAIL")
+        elif how == "requeue":
+            world.end(job, JobState.PENDING, code=143, signal="TERM")
+        elif how == "stick" and job.state is JobState.PENDING:
+            job.state = JobState.STUCK
+        elif job.state is JobState.RUNNING:
+            world.fleet.staffed(job.key, (), world.now)
+            world.fleet.staffed(job.key, ("0", "1", "2"), world.now)
+
+    @invariant()
+    def no_job_is_forgotten(self):
+        assert {job.tag for job in self.world.alive} <= self.world.ledger
+
+    def teardown(self):
+        world, fleet = self.world, self.world.fleet
+        world.faults, world.queue_wait = [], 0
+        world.down, world.prologue_fails, world.busy = False, False, True
+        world.run(200, step=1)  # The consequences of earlier faults play out.
+        fleet.try_afresh()
+        counts = []
+        for _ in range(12):
+            world.run(7, step=1)
+            counts.append((len(world.running), len(world.alive)))
+        assert (fleet.target, fleet.target) in counts
+        assert fleet.health.trouble is None
+        fleet.close(world.now)
+        world.run(5)
+        assert (world.alive, world.ledger, fleet.empty) == ([], set(), True)
+        assert world.jobs["stranger"].state is JobState.HELD
+
+
+TestAnyOrder = AnyOrder.TestCase
+TestAnyOrder.settings = settings(max_examples=200, stateful_step_count=30)

@@ -1,0 +1,23 @@
+"""The scheduler-neutral suite, on `local` or on whatever --scheduler names."""
+
+import os
+
+import pytest
+import queues
+
+from jobqueue_core.testing import LiveSuite
+
+
+class TestLive(LiveSuite):
+    @pytest.fixture(autouse=True)
+    def _choose(self, scheduler, request):
+        self.scheduler = scheduler
+        self.options = dict(pair.split("=", 1) for pair in request.config.getoption("--option"))
+        self.hold = queues.HOLDS.get(scheduler)
+        self.has_queues = scheduler != "local"
+
+    def in_queue(self, cluster, job_ids):
+        # Only on a test bed are all the jobs in the queue ours.
+        if self.scheduler == "local" or "TESTBED_DIR" in os.environ:
+            return queues.count(self.scheduler, job_ids)
+        return super().in_queue(cluster, job_ids)

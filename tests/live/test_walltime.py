@@ -1,0 +1,81 @@
+"""Work that outlasts its jobs, on a real Slurm with its shortest walltime."""
+
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import queues
+from distributed import Client
+
+from jobqueue_core import JobState, make_cluster
+from jobqueue_core.testing import wait_until
+
+pytestmark = pytest.mark.testbed("slurm")
+
+
+def many_short_tasks(record, *, adapt):
+    def task(number):
+        with open(record, "a") as file:
+            file.write(f"{number}\n")
+        time.sleep(1)
+        return number
+
+    with make_cluster("slurm", walltime="1m", job_name=record.name) as cluster:
+        cluster.adapt(maximum_jobs=4) if adapt else cluster.scale(jobs=4)
+        with Client(cluster, set_as_default=False) as client:
+            futures, most = client.map(task, range(480)), 0
+            while not all(future.done() for future in futures):
+                most = max(most, queues.run("squeue -h -r -o %j").count(f"{record.name}-"))
+                time.sleep(0.5)
+            assert client.gather(futures) == list(range(480))
+    assert sorted(map(int, record.read_text().split())) == list(range(480))
+    assert len(cluster.jobs) >= 12
+    assert all(job.exit_code == 0 for job in cluster.jobs if job.state != JobState.CANCELLED)
+    assert most <= 4 or not adapt
+
+
+def a_long_task_across_the_drain_point():
+    def job_after(seconds):
+        time.sleep(seconds)
+        return os.environ["SLURM_JOB_ID"]
+
+    options = {"walltime": "1m", "drain_margin": "48s", "n_workers": 1}
+    with (
+        make_cluster("slurm", **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        long = client.submit(job_after, 30)
+        wait_until(lambda: cluster.jobs and cluster.jobs[0].state is JobState.DRAINING)
+        assert client.submit(job_after, 0).result() != cluster.jobs[0].id
+        assert long.result() == cluster.jobs[0].id
+        wait_until(lambda: cluster.jobs[0].ended_at)
+        assert (cluster.jobs[0].state, cluster.jobs[0].exit_code) == (JobState.COMPLETED, 0)
+
+
+def an_idle_cluster():
+    with make_cluster("slurm", walltime="1m", n_workers=2) as cluster:
+        wait_until(lambda: cluster.jobs and all(job.ended_at for job in cluster.jobs), 120)
+        assert [job.exit_code for job in cluster.jobs] == [0, 0]
+        with Client(cluster, set_as_default=False) as client:
+            assert client.submit(abs, -1).result() == 1
+        assert len(cluster.jobs) == 4
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """They mostly sleep, so they run side by side."""
+    folder = tmp_path_factory.mktemp("walltime")
+    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(4) as pool:
+        patch.setenv("XDG_STATE_HOME", str(folder))
+        yield {
+            "scale": pool.submit(many_short_tasks, folder / "scale", adapt=False),
+            "adapt": pool.submit(many_short_tasks, folder / "adapt", adapt=True),
+            "long task": pool.submit(a_long_task_across_the_drain_point),
+            "idle": pool.submit(an_idle_cluster),
+        }
+
+
+@pytest.mark.parametrize("case", ["scale", "adapt", "long task", "idle"])
+def test_work_outlasts_the_walltime(runs, case):
+    runs[case].result()

@@ -1,0 +1,33 @@
+"""Counts a scheduler's live jobs by its own commands, with no help from our plugins."""
+
+import re
+import subprocess
+
+import psutil
+
+LISTINGS = {
+    "slurm": ("squeue -h -r -o %i", r"^\d"),
+    "sge": ("qstat -g d", r"^ +\d+ "),
+    "lsf": ("bjobs -w", r"^\d"),
+    "pbs": ("qstat -t", r"^\d+(\[\d+\])?\.\S+ .* [QRHEW] "),
+    "cobalt": ("qstat", r"^ *\d+ "),
+}
+HOLDS = {"slurm": "--hold", "sge": "-h", "lsf": "-H", "pbs": "-h", "cobalt": "-h"}
+
+
+def run(command):
+    return subprocess.run(command, shell=True, capture_output=True, text=True).stdout
+
+
+def count(scheduler, job_ids=()):
+    if scheduler == "local":
+        return sum(map(_is_running, job_ids))
+    command, row = LISTINGS[scheduler]
+    return len(re.findall(row, run(command), re.M))
+
+
+def _is_running(pid):
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
