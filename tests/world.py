@@ -110,7 +110,7 @@ class World:
 
     def _answer(self, request, fault):
         fleet, outage = self.fleet, actions.Rejected(Failure.OUTAGE, "no answer")
-        failed = fault in ("down", "lost", "late")
+        failed = fault in ("down", "lost", "late", "later")
         match request:
             case actions.Submit(tag, size):
                 assert tag not in self.ledger
@@ -125,16 +125,16 @@ class World:
                 ):
                     answer = actions.Rejected(Failure.LIMIT, "too many")
                 else:
-                    if fault == "late":
-                        self.late.append((tag, size))
+                    if fault in ("late", "later"):
+                        self.late = [None] * (fault == "later") + [(tag, size)]
                     elif fault != "down":
                         self._create(tag, size)
                     answer = outage if failed else self._find(tag, size)
                 fleet.submitted(answer, self.now)
             case actions.Search(tag, size):
                 fleet.searched(tag, outage if failed else self._find(tag, size), self.now)
-                while self.late and not failed:
-                    self._create(*self.late.pop())
+                if self.late and not failed and (arrival := self.late.pop(0)):
+                    self._create(*arrival)
             case actions.Poll():
                 shown = [j for j in self.jobs.values() if self.keeps_history or not j.state.ended]
                 statuses = {job.id: Status(job.state, job.reason) for job in shown}

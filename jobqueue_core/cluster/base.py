@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import datetime
 import logging
+import threading
 import warnings
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any
@@ -25,6 +26,8 @@ from jobqueue_core.errors import JobqueueError
 logger = logging.getLogger("jobqueue")
 
 _LOG_LINES_KEPT = 1000
+# Two threads that make a Scheduler at once race to import its dashboard.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 class HostedCluster(Cluster):
@@ -75,7 +78,7 @@ class HostedCluster(Cluster):
         self.status = Status.starting
         if self._silence_logs:
             self._cleanups.enter_context(silence_logging_cmgr(self._silence_logs))
-        with warnings.catch_warnings():
+        with _ONE_AT_A_TIME, warnings.catch_warnings():
             # A second cluster moves its dashboard to a free port, and dashboard_link says which.
             warnings.filterwarnings("ignore", "Port 8787 is already in use")
             self.scheduler = self._make_scheduler()

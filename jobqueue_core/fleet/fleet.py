@@ -70,7 +70,7 @@ class Fleet:
     def close(self, now: float) -> None:
         self.scale(0)
         self._closing = True
-        self._intake.hurry(now)
+        self._intake.close(now)
         self._disposal.backoff.reset()
         self.roster.all_clear("outage")
 

@@ -12,6 +12,7 @@ from jobqueue_core.fleet.policy import Backoff, Policy
 from jobqueue_core.fleet.roster import Job, Phase, Roster, Submission
 from jobqueue_core.model import Failure
 
+_BETWEEN_SEARCHES = 3
 _SEARCHES_FOR_A_GHOST = 2
 _FAILED_SEARCHES_BEFORE_MOVING_ON = 8
 
@@ -32,7 +33,7 @@ class Intake:
         self._batch = policy.max_array_size
         self._successes = 0
         self._ghosts: dict[str, _Ghost] = {}
-        self._in_doubt = False
+        self._in_doubt = self._searched_in_vain = self._closing = False
         self.backoff = Backoff()
         self.search_backoff = Backoff()
         self.pending: Submission | None = None
@@ -73,7 +74,7 @@ class Intake:
             message = f"The scheduler does not answer; retrying. {answer.message}"
             self._roster.warn_once("outage", message)
             if self._policy.can_search and not answer.stray_ids:
-                self._in_doubt = True
+                self._in_doubt, self._searched_in_vain = True, False
             else:
                 self._drop_pending(answer.stray_ids, now)
         else:
@@ -108,12 +109,18 @@ class Intake:
             self._accept(answer, now)
         elif found:
             self._drop_pending(found, now)
+        elif not failed and not self._searched_in_vain:
+            # A scheduler that wakes up can answer the search before it gets to the submission.
+            self._searched_in_vain = True
+            self.search_backoff.ready_at = now + _BETWEEN_SEARCHES
+        elif not failed and self._closing:
+            self._drop_pending((), now)
         elif not failed or self.search_backoff.failures >= _FAILED_SEARCHES_BEFORE_MOVING_ON:
-            # A busy scheduler can answer the search before it gets to the submission.
             self._ghosts[tag] = _Ghost(self._revoke_pending(), now + self._policy.poll_interval)
 
-    def hurry(self, now: float) -> None:
-        """The cluster closes: one more look for each ghost, at once."""
+    def close(self, now: float) -> None:
+        """One more look for each ghost, at once."""
+        self._closing = True
         self.search_backoff.reset()
         for ghost in self._ghosts.values():
             ghost.search_at, ghost.searches_left = now, 1

@@ -31,7 +31,8 @@ class AnyOrder(RuleBasedStateMachine):
 
     @rule(
         faults=st.lists(
-            st.sampled_from(["", "refuse", "limit", "down", "lost", "late", "lie"]), max_size=4
+            st.sampled_from(["", "refuse", "limit", "down", "lost", "late", "later", "lie"]),
+            max_size=4,
         )
     )
     def spoil_requests(self, faults):

@@ -90,16 +90,17 @@ def test_an_outage_warns_once_and_keeps_accepted_jobs():
     assert len(world.running) == len(world.jobs) - 1 == 4
 
 
-def test_a_lost_answer_is_neither_doubled_nor_lost():
+@pytest.mark.parametrize("fault", ["lost", "late"])
+def test_a_lost_answer_is_neither_doubled_nor_lost(fault):
     world = World()
-    world.faults = ["lost", "down"]
+    world.faults = [fault, "down"]
     world.fleet.scale(3)
     world.run(60)
     assert (sizes(world), len(world.running)) == ([3], 3)
     assert all(job.workers for job in world.fleet.roster.jobs.values())
 
 
-@pytest.mark.parametrize(("fault", "can_search", "wait"), [("late", True, 99), ("lost", False, 5)])
+@pytest.mark.parametrize(("fault", "can_search", "wait"), [("later", True, 99), ("lost", False, 5)])
 def test_a_job_that_cannot_be_found_in_time_never_works(fault, can_search, wait):
     world = World(queue_wait=wait, can_search=can_search)
     world.faults = [fault]

@@ -187,7 +187,12 @@ def test_a_job_whose_workers_cannot_connect(start):
 @pytest.mark.parametrize(
     ("blow", "cause", "adapt", "cores"),
     [
-        ("scancel -f -s KILL {}", "killed by signal 9", False, 2),
+        (
+            "scontrol listpids {} | awk 'NR > 1 {{ print $1 }}' | xargs kill -KILL",
+            "killed by signal 9",
+            False,
+            2,
+        ),
         ("scontrol requeue {}", "requeued", True, 2),
         ("scancel {}", "cancelled from outside", True, 1),
     ],
@@ -207,7 +212,7 @@ def test_a_job_that_runs_out_of_memory_is_explained_and_replaced(start, caplog):
     cluster = start(n_workers=1, memory="300MiB", memory_terminate=False)
     with Client(cluster) as client:
         client.wait_for_workers(1)
-        client.run(lambda dask_worker: setattr(dask_worker, "hog", b"x" * 2**29))
+        client.run(lambda dask_worker: setattr(dask_worker, "hog", b"x" * 2**29), on_error="ignore")
         wait_until(lambda: any(job.workers for job in cluster.jobs[1:]))
     assert "Exceeded job memory limit" in warnings(caplog)[0]
 
