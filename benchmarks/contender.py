@@ -146,6 +146,7 @@ WORKS = {
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable()
+    sys.unraisablehook = lambda _: None  # The peer's key files complain once the folder is gone.
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         os.environ["XDG_STATE_HOME"] = folder

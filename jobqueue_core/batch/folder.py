@@ -70,6 +70,10 @@ class Folder:
     def marks(self) -> Path:
         return self.run / "marks"
 
+    @property
+    def warm_start(self) -> Path:
+        return self.run / "jobqueue_warm_start.py"
+
     def script(self, tag: str) -> Path:
         """Also the submission's ticket: a job that finds it gone exits at once."""
         return self.run / f"{tag}.sh"

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
+from pathlib import Path
 
 import dask.config
 
@@ -48,6 +49,7 @@ class Script:
             self._environment(),
             options.job_script_prologue,
             self._budget(),
+            self._choose_start_method(),
             [f"{self._worker_command()} &", _part("wait")],
             options.job_script_epilogue,
             ['exit "$jq_status"'],
@@ -61,8 +63,8 @@ class Script:
             f'jq_index="{index}"',
             f'jq_key="{job.tag}-$jq_index"',
             f"jq_folder={shlex.quote(str(self.folder.path))}",
-            f'jq_ticket="$jq_folder/{self.folder.script(job.tag).relative_to(self.folder.path)}"',
-            f'jq_marks="$jq_folder/{self.folder.marks.relative_to(self.folder.path)}"',
+            f"jq_ticket={self._in_folder(self.folder.script(job.tag))}",
+            f"jq_marks={self._in_folder(self.folder.marks)}",
             f'jq_log={shlex.quote(job.log_stem)}"-$jq_index.log"',
             f"jq_copy_log={'yes' if 'output' in job.user_settings else ''}",
         ]
@@ -79,7 +81,6 @@ class Script:
         return self.job.memory is None or "memory" in self.job.user_settings
 
     def _budget(self) -> list[str]:
-        """After the prologue, which may change TMPDIR."""
         lines = []
         if self.shape.threads is None or self._measures_memory:
             auto = self.settings.job.cores == "auto"
@@ -90,19 +91,27 @@ class Script:
                 f"jq_memory_asked={self.job.memory or 0}",
                 _part("budget"),
             ]
-        method = self.settings.worker.start_method
-        configured = dask.config.get("distributed.worker.multiprocessing-method", "spawn")
-        if method is None and self.shape.processes > 1 and configured == "spawn":
-            method = "forkserver"
-        setting = f"export DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD={method}"
-        if method == "forkserver":
-            lines += [
-                "jq_tmp=${TMPDIR:-}",
-                f'[ "${{#jq_tmp}}" -gt {_LONGEST_TMPDIR} ] || {setting}',
-            ]
-        elif method:
-            lines.append(setting)
         return lines
+
+    @property
+    def _start_method(self) -> str | None:
+        configured = dask.config.get("distributed.worker.multiprocessing-method", "spawn")
+        default = "forkserver" if self.shape.processes > 1 and configured == "spawn" else None
+        return self.settings.worker.start_method or default
+
+    def _choose_start_method(self) -> list[str]:
+        """After the prologue, which may change TMPDIR."""
+        setting = f"export DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD={self._start_method}"
+        if self._start_method != "forkserver":
+            return [setting] if self._start_method else []
+        return [
+            f"jq_tmp=${{TMPDIR:-}} jq_preload={self._in_folder(self.folder.warm_start)}",
+            f'[ "${{#jq_tmp}}" -gt {_LONGEST_TMPDIR} ] || {setting}',
+            '[ -r "$jq_preload" ] || jq_preload=',
+        ]
+
+    def _in_folder(self, path: Path) -> str:
+        return f'"$jq_folder/{path.relative_to(self.folder.path)}"'
 
     def _worker_command(self) -> str:
         worker, processes = self.settings.worker, self.shape.processes
@@ -139,6 +148,8 @@ class Script:
             words.append("--nanny" if worker.nanny else "--no-nanny")
             if not worker.has_flag("--dashboard-address"):
                 words.append("--no-dashboard")
+            if self._start_method == "forkserver":
+                words.append('${jq_preload:+"--preload-nanny=$jq_preload"}')
         return " ".join([*words, *worker.worker_extra_args])
 
 

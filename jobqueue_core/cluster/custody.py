@@ -6,11 +6,13 @@ import atexit
 import contextlib
 import os
 from collections.abc import Callable
+from pathlib import Path
 
 from distributed.security import Security
 
 from jobqueue_core.batch.blueprint import Blueprint
 from jobqueue_core.batch.desk import Desk
+from jobqueue_core.batch.folder import write_private
 from jobqueue_core.batch.ledger import Ledger
 from jobqueue_core.batch.script import Contact
 from jobqueue_core.batch.sweep import Sweep
@@ -36,6 +38,7 @@ class Custody:
             self._watchdog = Watchdog(self._ledger)
             folder.create()
             blueprint.job().log_directory.mkdir(parents=True, exist_ok=True)
+            write_private(folder.warm_start, Path(__file__).with_name("warm_start.py").read_bytes())
             arguments = worker_arguments(security, protocol, folder.run)
             environment = worker_environment(blueprint.settings.worker, folder.run)
         except OSError as error:

@@ -136,9 +136,10 @@ class Driver:
         reports = [action for action in decided if isinstance(action, actions.Report)]
         if reports or fleet.health.trouble != self._trouble:
             self._spawn(self._report(reports))
+        if ended := [action for action in decided if isinstance(action, actions.Forget)]:
+            self._files.run(lambda: [self._desk.forget(each.tag, each.size) for each in ended])
         for action in decided:
-            if not isinstance(action, actions.Report):
-                self._carry_out(action)
+            self._carry_out(action)
         if not crew.running and (error := self.error(1)):
             crew.fail_waiting_tasks(error)
 
@@ -150,8 +151,6 @@ class Driver:
                 self._spawn(self.crew.dismiss(key))
             case actions.Revoke(tag):
                 self._files.run(self._desk.blueprint.folder.revoke, tag)
-            case actions.Forget(tag, size):
-                self._files.run(self._desk.forget, tag, size)
             case actions.Submit() | actions.Search() | actions.Poll() | actions.Cancel():
                 self._spawn(self._ask(action))
 

@@ -73,6 +73,8 @@ class Lifecycle:
             job.sightings = job.sightings + 1 if same else 1
             job.status = status
             phase = job.phase
+            if same and phase is Phase.QUEUED and status and status.state is JobState.PENDING:
+                continue  # Most of a long queue, and the event loop is waiting.
             self._follow(job, status, now)
             changed |= not same or job.phase is not phase
         self._note_held(self._roster.having(Phase.QUEUED))

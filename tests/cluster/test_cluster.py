@@ -129,6 +129,19 @@ def test_settings_reach_the_workers_and_survive_a_restart(start, monkeypatch):
     assert len(cluster.jobs) == 1
 
 
+def test_workers_of_one_fork_server_draw_different_random_numbers(start):
+    def draw():
+        import random
+
+        import numpy
+
+        return random.random(), numpy.random.random()
+
+    with Client(start(cores=3, n_workers=3)) as client:
+        client.wait_for_workers(3)
+        assert len({x for pair in client.run(draw).values() for x in pair}) == 6
+
+
 @pytest.mark.parametrize("options", [{"start_method": "fork", "cores": 2}, {"nanny": False}])
 def test_other_ways_to_start_workers_compute_and_leave_cleanly(start, options):
     cluster = start(n_workers=1, **options)

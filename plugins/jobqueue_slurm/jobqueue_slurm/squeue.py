@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Sequence
 
@@ -78,6 +79,7 @@ def _rows(result: Result, pattern: str) -> list[tuple[str, tuple[str, ...]]]:
     return rows
 
 
+@functools.lru_cache(maxsize=256)  # The rows of an array are all alike.
 def _status(word: str, wait_status: int, reason: str) -> Status:
     state = _STATE_OF[word]
     reason = "" if reason in ("None", "NonZeroExitCode") else reason
