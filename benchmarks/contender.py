@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -13,14 +14,11 @@ from pathlib import Path
 import psutil
 from distributed import Client, wait
 
-TUNED = {
-    "security": True,
-    "worker_extra_args": ["--no-dashboard"],
-    "job_script_prologue": ["export DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD=forkserver"],
-}
+FORKSERVER = "export DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD=forkserver"
 
 
 def cluster_of(contender, **options):
+    options["job_script_prologue"] = ["export BEGAN=$EPOCHREALTIME"]
     if contender.startswith("jobqueue"):
         from jobqueue_core import make_cluster
 
@@ -29,7 +27,10 @@ def cluster_of(contender, **options):
         )
     from dask_jobqueue import SLURMCluster
 
-    return SLURMCluster(**options, **(TUNED if "tuned" in contender else {}))
+    if "tuned" in contender:
+        options["job_script_prologue"].append(FORKSERVER)
+        options |= {"security": True, "worker_extra_args": ["--no-dashboard"]}
+    return SLURMCluster(**options)
 
 
 def seconds_until(condition, start, pause=0.005):
@@ -95,11 +96,12 @@ def start_workers(contender, jobs=4, processes=8):
     before = {process.pid for process in psutil.process_iter()}
     cluster = cluster_of(contender, cores=processes, processes=processes, memory=f"{processes}GiB")
     with cluster, Client(cluster) as client:
+        time.sleep(random.random())  # Slurm starts jobs once a second: favour nobody.
         start = time.perf_counter()
         cluster.scale(jobs=jobs)
         if jobs == 1:
-            client.submit(abs, -1).result()
-            return {"first_task": time.perf_counter() - start}
+            began = client.submit(lambda: float(os.environ["BEGAN"])).result()
+            return {"first_task": time.perf_counter() - start, "in_job": time.time() - began}
         seconds = seconds_until(lambda: len(cluster.scheduler.workers) == jobs * processes, start)
         client.wait_for_workers(jobs * processes)
         ours = [p for p in psutil.process_iter() if p.pid not in before and "slurm" not in p.name()]

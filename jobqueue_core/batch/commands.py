@@ -10,7 +10,8 @@ from jobqueue_core.errors import JobqueueError, PluginError, SubmitError
 from jobqueue_core.fleet.actions import Accepted, Cancel, Rejected
 from jobqueue_core.model import Command, Failure, JobSpec, Result, Status
 
-MAX_IDS_PER_COMMAND = 1000
+MAX_IDS_PER_CANCEL = 1000
+MAX_IDS_PER_POLL = 10_000
 
 
 class Commands:
@@ -49,7 +50,7 @@ class Commands:
         statuses: dict[str, Status] = {}
         job = self._blueprint.job()
         try:
-            for chunk in _chunks(job_ids):
+            for chunk in _chunks(job_ids, MAX_IDS_PER_POLL):
                 statuses |= self._call("query_status", Mapping, self._run, job=job, job_ids=chunk)
         except JobqueueError as error:
             return Rejected(Failure.OUTAGE, str(error))
@@ -65,7 +66,7 @@ class Commands:
                 *request.job_ids,
                 *(i for span in request.ranges for i in self._span(job, *span)),
             ]
-            for chunk in _chunks(ids):
+            for chunk in _chunks(ids, MAX_IDS_PER_CANCEL):
                 answer = self._call("cancel", Command | list | tuple, job=job, job_ids=chunk)
                 for command in [answer] if isinstance(answer, Command) else answer:
                     result = self._run(command)
@@ -125,6 +126,6 @@ class Commands:
         )
 
 
-def _chunks(ids: Sequence[str]) -> Iterator[list[str]]:
-    for start in range(0, len(ids), MAX_IDS_PER_COMMAND):
-        yield list(ids[start : start + MAX_IDS_PER_COMMAND])
+def _chunks(ids: Sequence[str], size: int) -> Iterator[list[str]]:
+    for start in range(0, len(ids), size):
+        yield list(ids[start : start + size])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterable
 
 from jobqueue_core.batch.blueprint import Blueprint
 from jobqueue_core.batch.commands import Commands
@@ -10,7 +11,7 @@ from jobqueue_core.batch.folder import write_private
 from jobqueue_core.batch.ledger import Ledger
 from jobqueue_core.batch.script import Contact
 from jobqueue_core.errors import JobqueueError
-from jobqueue_core.fleet.actions import Accepted, Rejected
+from jobqueue_core.fleet.actions import Accepted, Forget, Rejected
 from jobqueue_core.model import Failure
 
 
@@ -40,9 +41,10 @@ class Desk:
         self._note(tag, size, answer)
         return answer
 
-    def forget(self, tag: str, size: int) -> None:
-        self.blueprint.folder.revoke(tag)
-        self._ledger.forget(tag, size)
+    def forget(self, submissions: Iterable[Forget]) -> None:
+        for submission in submissions:
+            self.blueprint.folder.revoke(submission.tag)
+            self._ledger.forget(submission.tag, submission.size)
 
     def _note(self, tag: str, size: int, answer: Accepted | Rejected | None) -> None:
         ids = answer.job_ids if isinstance(answer, Accepted) else answer and answer.stray_ids

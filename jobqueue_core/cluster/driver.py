@@ -137,7 +137,7 @@ class Driver:
         if reports or fleet.health.trouble != self._trouble:
             self._spawn(self._report(reports))
         if ended := [action for action in decided if isinstance(action, actions.Forget)]:
-            self._files.run(lambda: [self._desk.forget(each.tag, each.size) for each in ended])
+            self._files.run(self._desk.forget, ended)
         for action in decided:
             self._carry_out(action)
         if not crew.running and (error := self.error(1)):

@@ -12,6 +12,7 @@ from jobqueue_core.fleet.roster import Job, Phase, Roster, Submission
 from jobqueue_core.model import Failure
 
 BLIND_CANCEL_ATTEMPTS = 5
+_SUBMISSIONS_AT_ONCE = 1000  # Ending more in one step would stall the event loop.
 
 
 class Disposal:
@@ -23,10 +24,11 @@ class Disposal:
     def cancel(self, now: float) -> Cancel | None:
         if not self._roster.count(Phase.CANCELLING) or not self.backoff.ready(now):
             return None
-        self._sent = self._roster.having(Phase.CANCELLING)
         groups: dict[Submission, list[Job]] = defaultdict(list)
-        for job in self._sent:
-            groups[job.submission].append(job)
+        for job in self._roster.having(Phase.CANCELLING):
+            if len(groups) < _SUBMISSIONS_AT_ONCE or job.submission in groups:
+                groups[job.submission].append(job)
+        self._sent = [job for jobs in groups.values() for job in jobs]
         job_ids: list[str] = []
         ranges: list[tuple[str, int, int]] = []
         for submission, jobs in groups.items():

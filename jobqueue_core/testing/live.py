@@ -1,5 +1,8 @@
 """Tests that hold for every scheduler, and submit real jobs to the one on the PATH."""
 
+# Cluster has no annotations.
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 import asyncio
@@ -129,8 +132,8 @@ class LiveSuite:
         from distributed import Client
 
         async def session() -> JobqueueCluster:
-            options = self._options(asynchronous=True)
-            async with make_cluster(self.scheduler, **options) as cluster:
+            cluster = make_cluster(self.scheduler, **self._options(asynchronous=True))
+            async with cluster:
                 cluster.adapt(maximum_jobs=2, interval="100ms")
                 async with Client(cluster, asynchronous=True) as client:
                     assert await client.submit(sum, client.map(abs, range(-9, 1))) == 45

@@ -52,5 +52,5 @@ def test_a_daemon_left_behind_is_not_waited_for_and_is_out_of_our_session():
 
 def test_ids_are_split_among_commands():
     bench = Bench("slurm")
-    bench.cancel([str(n) for n in range(commands.MAX_IDS_PER_COMMAND + 1)], "", "")
+    bench.cancel([str(n) for n in range(commands.MAX_IDS_PER_CANCEL + 1)], "", "")
     assert [len(command.argv) - 1 for command in bench.commands] == [1000, 1]

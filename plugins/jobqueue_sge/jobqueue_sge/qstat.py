@@ -16,6 +16,7 @@ _LETTERS = {
     "h": JobState.HELD,
     "qw": JobState.PENDING,
 }
+_JOBS_EXPLAINED = 100  # The details of each run to a page.
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def statuses(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
     )
     details = {}
     if waiting:
-        result = yield Command(["qstat", "-j", ",".join(waiting)])
+        result = yield Command(["qstat", "-j", ",".join(list(waiting)[:_JOBS_EXPLAINED])])
         _, *parts = re.split(r"(?m)^job_number: +(\d+)", result.stdout)
         details = dict(zip(parts[::2], parts[1::2], strict=True))
     reasons = {number: _reasons(details.get(number, "")) for number in waiting}
