@@ -19,3 +19,13 @@ def state_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(home))
     with dask.config.set(jobqueue={}):
         yield home / "jobqueue"
+
+
+@pytest.fixture
+def load_config(tmp_path, monkeypatch):
+    def load(text):
+        (tmp_path / "jobqueue.yaml").write_bytes(text.encode())
+        monkeypatch.setenv("DASK_CONFIG", str(tmp_path))
+        dask.config.config["jobqueue"] = dask.config.collect([str(tmp_path)])["jobqueue"]
+
+    return load

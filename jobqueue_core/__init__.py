@@ -27,6 +27,7 @@ from jobqueue_core.model import (
     Variables,
     quote,
 )
+from jobqueue_core.named import cluster_classes
 
 if TYPE_CHECKING:
     from jobqueue_core.cluster.cluster import JobqueueCluster
@@ -52,6 +53,7 @@ __all__ = [
     "SubmitError",
     "Syntax",
     "Variables",
+    "cluster_classes",
     "hookimpl",
     "make_cluster",
     "quote",

@@ -126,6 +126,16 @@ def directive_syntax() -> Syntax:
 
 
 @_hookspec
+def adjust_job(job: JobSpec) -> JobSpec | None:
+    """The job as it is to be asked for: ``dataclasses.replace(job, queue="gpu")``.
+
+    Every plugin is called once, as the cluster is made, and the base last. So this is the place
+    to warn, and to refuse a request with a `ConfigError`.
+    The workers follow a change of cores or memory.
+    """
+
+
+@_hookspec
 def edit_header(job: JobSpec, lines: list[str]) -> list[str] | None:
     """The final directives, given the generated and the user's. Every plugin edits, base first."""
 

@@ -8,7 +8,7 @@ import re
 import shlex
 import warnings
 from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, NewType, TypeVar
@@ -117,6 +117,10 @@ class JobSpec:
     array_size: int = 1
     """Above 1, an array whose elements are numbered from 1."""
     log_directory: Path = Path()
+    working_directory: Path = Path()
+    """Where the cluster was made."""
+    inputs: Path = Path()
+    """A folder of files that the job needs, keys among them. See `Variables.inputs`."""
     shell: str = "/bin/bash"
     """The script's interpreter, for schedulers that ignore the ``#!`` line."""
     user_settings: Mapping[str, str] = field(default_factory=dict)
@@ -160,12 +164,16 @@ class JobSpec:
     def billed_to(self) -> str | None:
         """`account` or else `project`, for schedulers that have one flag for both."""
         if self.account and self.project and self.account != self.project:
-            warnings.warn(
-                f"This scheduler takes one name to bill: using account={self.account!r} "
-                f"and ignoring project={self.project!r}.",
-                stacklevel=2,
-            )
+            raise ConfigError("This scheduler takes one name to bill: give account or project.")
         return self.account or self.project
+
+    def with_project_as_account(self) -> JobSpec:
+        """For `adjust_job`, on schedulers where ``project`` is an old name for ``account``."""
+        if self.project:
+            fate = "It is ignored, since account is set." if self.account else "It still works."
+            message = f"On this scheduler, project is now called account. {fate}"
+            warnings.warn(message, FutureWarning, stacklevel=2)
+        return replace(self, account=self.account or self.project, project=None)
 
 
 def quote(value: str, option: str, *, refuse: str = '"', escape: str = "") -> str:
@@ -189,7 +197,11 @@ class Syntax:
     """How a scheduler's directives read."""
 
     prefix: str
-    """What starts a directive, such as ``#SBATCH``."""
+    """What starts a directive, such as ``#SBATCH``.
+
+    With an empty prefix, the directives stay out of the script. `submit_command` then passes
+    them on, and what it gives as ``stdin`` text is shown with the script.
+    """
     settings: Mapping[str, str] = field(default_factory=dict)
     """For each setting, a regular expression that finds it in a directive, its value as group 1.
 
@@ -216,6 +228,8 @@ class Variables:
     cores: str = ""
     memory: str = ""
     """Bytes. Zero means unknown."""
+    inputs: str = ""
+    """Where the scheduler puts a copy of `JobSpec.inputs`. Buys nodes that share no folder."""
 
 
 class JobState(str, enum.Enum):

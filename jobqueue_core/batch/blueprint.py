@@ -1,15 +1,13 @@
-"""From a scheduler's name and the user's options to each submission's JobSpec and script."""
+"""From checked options to each submission's JobSpec, script and submit command."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-import secrets
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 from jobqueue_core.batch import header, transport
 from jobqueue_core.batch.folder import Folder
@@ -18,12 +16,11 @@ from jobqueue_core.batch.script import Contact, Script
 from jobqueue_core.errors import ConfigError, PluginError
 from jobqueue_core.fleet.policy import Policy
 from jobqueue_core.model import Command, JobSpec, Result, Syntax, Variables
+from jobqueue_core.options.old_names import hoist_directives
 from jobqueue_core.options.settings import Schema
 from jobqueue_core.options.shape import Shape, shape_of
-from jobqueue_core.options.sources import Layer, config_layer, layer
+from jobqueue_core.options.sources import Layer
 from jobqueue_core.options.units import parse_walltime
-
-_INSPECTION_TIMEOUT = 10
 
 Executor = Callable[[Command, float], Result]
 
@@ -37,46 +34,25 @@ class Blueprint:
         layers: Sequence[Layer],
         cluster_id: str,
         execute: Executor = transport.run,
+        detected: Layer | None = None,
     ) -> None:
-        self.plugins, self.layers, self.cluster_id = plugins, layers, cluster_id
-        self._execute = execute
+        self.plugins, self.cluster_id, self._execute = plugins, cluster_id, execute
         self.syntax: Syntax | None = plugins.call("directive_syntax", Syntax | None)
-        self._bare_walltimes = self.syntax.bare_walltimes if self.syntax else ()
-        declared = [declare() for declare in plugins.each("declare_options", type)]
-        try:
-            self.schema = Schema(declared, self._bare_walltimes)
-        except (TypeError, NameError) as error:
-            label = plugins.providers[-1].label
-            raise PluginError(
-                f"{label} must declare its options as a dataclass: {error}"
-            ) from error
-        self.settings = self.schema.resolve(*layers)
+        self.schema = schema_of(plugins)
+        settings = self.schema.resolve(layers, detected or {})
+        self.settings = hoist_directives(settings, self.syntax.prefix if self.syntax else "")
         self.folder = Folder.of(cluster_id, self.settings.commands.shared_temp_directory)
+        self._job = self.requested = self._request()
 
-    @classmethod
-    def draw_up(
-        cls,
-        scheduler: str,
-        keywords: Mapping[str, Any],
-        execute: Executor = transport.run,
-        cluster_id: str | None = None,
-    ) -> Blueprint:
-        """Gather and check the options. Whatever is wrong with them comes out here."""
-        keywords = dict(keywords)
-        extra = keywords.pop("plugins", None) or ()
-        plugins = Plugins(scheduler, extra if isinstance(extra, list | tuple) else [extra])
-        configured = [config_layer(p.name) for p in plugins.providers if p.name]
-        if section := keywords.pop("config_name", None):
-            configured.append(config_layer(section, required=True))
-        draft = cls(
-            plugins, [*configured, layer(keywords, "")], cluster_id or secrets.token_hex(4), execute
-        )
-        draft.schema.refuse_unknown(keywords)
-        for values in configured:
-            draft.schema.warn_of_unknown(values)
-        blueprint = cls(plugins, [*draft._inspect_site(), *draft.layers], draft.cluster_id, execute)
-        _ = blueprint.policy, blueprint.submit_command(blueprint.job())
-        return blueprint
+    def check(self) -> None:
+        """Let the plugins adjust the job, and try every hook that builds it."""
+        for adjust in reversed(list(self.plugins.each("adjust_job", JobSpec | None))):
+            self._job = adjust(job=self._job) or self._job
+        job, options = self._job, self.settings.job
+        cores = options.cores if options.cores == "auto" else job.cores
+        options = dataclasses.replace(options, cores=cores, memory=job.memory)  # type: ignore[arg-type]
+        self.settings = dataclasses.replace(self.settings, job=options)
+        _ = self.policy, self.submit_command(self.job())
 
     def run(self, command: Command, timeout: float | None = None) -> Result:
         limit = self.settings.commands.command_timeout.total_seconds()
@@ -91,14 +67,20 @@ class Blueprint:
 
     def script(self, job: JobSpec, contact: Contact) -> str:
         script = Script(self.settings, self.shape, self.folder, job, self._variables(job), contact)
-        return script.render(self.header(job))
+        return script.render([] if self.syntax and not self.syntax.prefix else self.header(job))
 
     def submit_command(self, job: JobSpec) -> Command:
         script, lines = self.folder.script(job.tag), self.header(job)
-        command: Command = self.plugins.call(
-            "submit_command", Command, job=job, script=script, header=lines
+        command = self.plugins.call("submit_command", Command, job=job, script=script, header=lines)
+        return self.settings.commands.customised(command, "submit")
+
+    def shown(self, contact: Contact) -> str:
+        """All the text that the scheduler gets for one job."""
+        description, script = (
+            self.submit_command(self.job()).stdin,
+            self.script(self.job(), contact),
         )
-        return command
+        return f"{description.rstrip()}\n\n{script}" if isinstance(description, str) else script
 
     def log_path(self, key: str) -> Path:
         tag, _, index = key.rpartition("-")
@@ -110,30 +92,9 @@ class Blueprint:
 
     @functools.cached_property
     def policy(self) -> Policy:
-        commands, lifetime, worker = (
-            self.settings.commands,
-            self.settings.lifetime,
-            self.settings.worker,
-        )
+        commands, lifetime = self.settings.commands, self.settings.lifetime
         arrays = commands.arrays and self._variables(self.job()).array_index
-        own_lifetime = worker.has_flag("--lifetime") and not worker.has_flag("--lifetime-restart")
         walltime = self._true_walltime()
-        drain = lifetime.drain and not own_lifetime
-        early = (lifetime.drain_margin or timedelta()) + (lifetime.drain_stagger or timedelta())
-        if drain and walltime and early >= walltime:
-            raise ConfigError(
-                f"drain_margin and drain_stagger leave nothing of the {walltime} walltime."
-            )
-        if (
-            drain
-            and walltime is None
-            and (self._job.walltime or "walltime" in self._job.user_settings)
-        ):
-            warnings.warn(
-                "The jobs' time limit cannot be told from their directives, so they will not be "
-                "drained before it. Set drain=False to silence this.",
-                stacklevel=2,
-            )
         return Policy(
             workers_per_job=self.shape.processes,
             max_array_size=commands.max_array_size if arrays else 1,
@@ -144,23 +105,24 @@ class Blueprint:
             startup_timeout=lifetime.startup_timeout.total_seconds(),
             close_timeout=lifetime.close_timeout.total_seconds(),
             walltime=_seconds(walltime),
-            drain=drain,
+            drain=self._drains(walltime),
             drain_margin=_seconds(lifetime.drain_margin),
             drain_stagger=_seconds(lifetime.drain_stagger),
         )
 
-    @functools.cached_property
-    def _job(self) -> JobSpec:
-        options = self.settings.job
+    def _request(self) -> JobSpec:
+        options, worker = self.settings.job, self.settings.worker
         directives = header.users_directives(options, self.syntax.prefix) if self.syntax else []
         user_settings = header.settings_in(directives, self.syntax)
         if "array" in user_settings:
             raise ConfigError(
                 "job_extra_directives cannot ask for an array. Use scale(jobs=), which submits one."
             )
+        fewest_cores = (worker.processes or 1) * (worker.threads_per_worker or 1)
         return JobSpec(
             name=user_settings.get("name") or options.job_name,
-            cores=self._cores_to_ask_for(),
+            tag=f"{self.cluster_id}-1",
+            cores=fewest_cores if options.cores == "auto" else options.cores,
             memory=options.memory,
             walltime=options.walltime,
             queue=options.queue,
@@ -168,24 +130,15 @@ class Blueprint:
             account=options.account,
             gpus=options.gpus,
             log_directory=options.log_directory or self.folder.logs,
+            working_directory=Path.cwd(),
+            inputs=self.folder.inputs,
             shell=self.settings.script.shell,
             user_settings=user_settings,
             options=self.settings.own,
         )
 
-    def _cores_to_ask_for(self) -> int:
-        cores, worker = self.settings.job.cores, self.settings.worker
-        return (
-            (worker.processes or 1) * (worker.threads_per_worker or 1) if cores == "auto" else cores
-        )
-
     def _variables(self, job: JobSpec) -> Variables:
         return self.plugins.call("job_variables", Variables | None, job=job) or Variables()
-
-    def _inspect_site(self) -> list[Layer]:
-        run = functools.partial(self.run, timeout=_INSPECTION_TIMEOUT)
-        inspectors = self.plugins.each("inspect_site", Mapping | None, run)
-        return [layer(inspect(job=self.job()) or {}, "the site") for inspect in inspectors]
 
     def _true_walltime(self) -> timedelta | None:
         """The limit that the final directives ask for, which the user may have changed."""
@@ -194,9 +147,37 @@ class Blueprint:
             return self._job.walltime
         try:
             written = header.settings_in(lines, self.syntax)["walltime"]
-            return parse_walltime(written, self._bare_walltimes)
+            return parse_walltime(written, self.syntax.bare_walltimes)
         except (KeyError, ValueError):
             return None
+
+    def _drains(self, walltime: timedelta | None) -> bool:
+        lifetime, worker = self.settings.lifetime, self.settings.worker
+        own_lifetime = worker.has_flag("--lifetime") and not worker.has_flag("--lifetime-restart")
+        if own_lifetime or not lifetime.drain:
+            return False
+        early = (lifetime.drain_margin or timedelta()) + (lifetime.drain_stagger or timedelta())
+        if walltime and early >= walltime:
+            raise ConfigError(
+                f"drain_margin and drain_stagger leave nothing of the {walltime} walltime."
+            )
+        if not walltime and (self._job.walltime or "walltime" in self._job.user_settings):
+            warnings.warn(
+                "The jobs' time limit cannot be told from their directives, so they will not be "
+                "drained before it. Set drain=False to silence this.",
+                stacklevel=2,
+            )
+        return True
+
+
+def schema_of(plugins: Plugins) -> Schema:
+    syntax = plugins.call("directive_syntax", Syntax | None)
+    declared = [declare() for declare in plugins.each("declare_options", type)]
+    try:
+        return Schema(declared, syntax.bare_walltimes if syntax else ())
+    except (TypeError, NameError) as error:
+        label = plugins.providers[-1].label
+        raise PluginError(f"{label} must declare its options as a dataclass: {error}") from error
 
 
 def _seconds(span: timedelta | None) -> float | None:

@@ -34,14 +34,15 @@ class Commands:
             rejection = self._reject(job, result, error)
         if rejection.failure is Failure.REFUSED and not rejection.stray_ids:
             # Some submit commands fail, or print no id, although the job is queued.
-            found = self.search(job) if self._blueprint.plugins.has("find_submission") else None
+            found = self.search(job)
             if isinstance(found, Accepted) or (found and found.stray_ids):
                 return found
         return rejection
 
     def search(self, job: JobSpec) -> Accepted | Rejected | None:
+        """None if there is no such job, or no way to look for one."""
         try:
-            ids = self._call("find_submission", list | tuple, self._run, job=job)
+            ids = self._call("find_submission", list | tuple | None, self._run, job=job)
             return self._accept(job, ids) if ids else None
         except JobqueueError as error:
             return Rejected(Failure.OUTAGE, str(error), getattr(error, "job_ids", ()))
@@ -69,7 +70,9 @@ class Commands:
             for chunk in _chunks(ids, MAX_IDS_PER_CANCEL):
                 answer = self._call("cancel", Command | list | tuple, job=job, job_ids=chunk)
                 for command in [answer] if isinstance(answer, Command) else answer:
-                    result = self._run(command)
+                    result = self._run(
+                        self._blueprint.settings.commands.customised(command, "cancel")
+                    )
                     failure = self._classify(job, result) if result.returncode else Failure.GONE
                     if failure is Failure.OUTAGE:
                         return Rejected(failure, result.message)

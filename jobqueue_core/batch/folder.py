@@ -15,6 +15,9 @@ LOG_TAIL_BYTES = 4096
 LOG_TAIL_LINES = 20
 LOGS_KEPT_DAYS = 14
 
+WORKER_CONFIG = "dask.yaml"
+WARM_START = "jobqueue_warm_start.py"
+
 _NAME = re.compile(r"jobqueue-[0-9a-f]{8}")
 _MARK = re.compile(r"([\w-]+)\.(start|exit)\.(\d+)\.(\w*)", re.A)
 
@@ -71,8 +74,9 @@ class Folder:
         return self.run / "marks"
 
     @property
-    def warm_start(self) -> Path:
-        return self.run / "jobqueue_warm_start.py"
+    def inputs(self) -> Path:
+        """Holds what jobs read, so that a scheduler can carry it to them."""
+        return self.run / "inputs"
 
     def script(self, tag: str) -> Path:
         """Also the submission's ticket: a job that finds it gone exits at once."""
@@ -80,7 +84,7 @@ class Folder:
 
     def create(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        for folder in (self.path, self.logs, self.run, self.marks):
+        for folder in (self.path, self.logs, self.run, self.marks, self.inputs):
             folder.mkdir(mode=0o700)
 
     def take_marks(self) -> list[Mark]:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import dask.config
 
-from jobqueue_core.batch.folder import Folder
+from jobqueue_core.batch.folder import WARM_START, WORKER_CONFIG, Folder
 from jobqueue_core.model import JobSpec, Variables
 from jobqueue_core.options.schema import STOCK_WORKER
 from jobqueue_core.options.settings import Settings
@@ -28,6 +28,7 @@ class Contact:
 
     address: str = "tls://scheduler-not-started:0"
     arguments: Sequence[str] = ()
+    """Shell words, in which ``$jq_inputs`` is the folder of input files."""
     environment: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -57,7 +58,7 @@ class Script:
         return "\n\n".join("\n".join(lines) for lines in parts if lines) + "\n"
 
     def _identity(self) -> list[str]:
-        job = self.job
+        job, copied = self.job, self.variables.inputs
         index = self.variables.array_index if job.array_size > 1 else "1"
         return [
             f'jq_index="{index}"',
@@ -65,6 +66,8 @@ class Script:
             f"jq_folder={shlex.quote(str(self.folder.path))}",
             f"jq_ticket={self._in_folder(self.folder.script(job.tag))}",
             f"jq_marks={self._in_folder(self.folder.marks)}",
+            f"jq_inputs={self._in_folder(self.folder.inputs)}",
+            *([f'[ -d "$jq_inputs" ] || jq_inputs="{copied}"'] if copied else []),
             f'jq_log={shlex.quote(job.log_stem)}"-$jq_index.log"',
             f"jq_copy_log={'yes' if 'output' in job.user_settings else ''}",
         ]
@@ -74,7 +77,8 @@ class Script:
         variables = dict(self.contact.environment)
         for name, share in worker.thresholds.items():
             variables[f"DASK_DISTRIBUTED__WORKER__MEMORY__{name.upper()}"] = str(share)
-        return [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+        exports = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+        return [*exports, f'export DASK_CONFIG="$jq_inputs/{WORKER_CONFIG}"']
 
     @property
     def _measures_memory(self) -> bool:
@@ -105,7 +109,7 @@ class Script:
         if self._start_method != "forkserver":
             return [setting] if self._start_method else []
         return [
-            f"jq_tmp=${{TMPDIR:-}} jq_preload={self._in_folder(self.folder.warm_start)}",
+            f"jq_tmp=${{TMPDIR:-}} jq_preload=$jq_inputs/{WARM_START}",
             f'[ "${{#jq_tmp}}" -gt {_LONGEST_TMPDIR} ] || {setting}',
             '[ -r "$jq_preload" ] || jq_preload=',
         ]
@@ -128,8 +132,8 @@ class Script:
             "--death-timeout": f"{worker.death_timeout.total_seconds():g}",
             "--local-directory": worker.local_directory and _expanding(worker.local_directory),
             "--interface": worker.interface and shlex.quote(worker.interface),
-            "--worker-port": worker.worker_port and shlex.quote(worker.worker_port),
-            "--nanny-port": worker.nanny_port and shlex.quote(worker.nanny_port),
+            "--worker-port": _ports(worker.worker_port),
+            "--nanny-port": _ports(worker.nanny_port),
             "--dashboard-address": "127.0.0.1:0",
         }
         words = [
@@ -142,7 +146,7 @@ class Script:
                 for flag, value in flags.items()
                 if value and not worker.has_flag(flag)
             ),
-            *map(shlex.quote, self.contact.arguments),
+            *self.contact.arguments,
         ]
         if stock:
             words.append("--nanny" if worker.nanny else "--no-nanny")
@@ -151,6 +155,10 @@ class Script:
             if self._start_method == "forkserver":
                 words.append('${jq_preload:+"--preload-nanny=$jq_preload"}')
         return " ".join([*words, *worker.worker_extra_args])
+
+
+def _ports(ports: range | None) -> str:
+    return ":".join(map(str, sorted({ports[0], ports[-1]}))) if ports else ""
 
 
 def _part(name: str) -> str:

@@ -40,7 +40,7 @@ class Sweep:
                 doomed[entry] = entry.ids
                 continue
             job = self._blueprint.job(entry.tag, entry.size)
-            found = self._commands.search(job) if self._can_search else None
+            found = self._commands.search(job)
             if isinstance(found, Accepted):
                 doomed[entry] = found.job_ids
             elif found and found.stray_ids:

@@ -15,8 +15,8 @@ from distributed.core import Status
 from distributed.deploy.adaptive import Adaptive
 from distributed.exceptions import WorkerStartTimeoutError
 
-from jobqueue_core.batch.blueprint import Blueprint
 from jobqueue_core.batch.detection import default_scheduler
+from jobqueue_core.batch.gather import draw_up
 from jobqueue_core.batch.script import Contact
 from jobqueue_core.batch.sweep import PATIENCE
 from jobqueue_core.cluster.adaptive import JobAdaptive
@@ -25,7 +25,7 @@ from jobqueue_core.cluster.base import HostedCluster
 from jobqueue_core.cluster.custody import Custody
 from jobqueue_core.cluster.driver import Driver
 from jobqueue_core.cluster.lane import Lane
-from jobqueue_core.cluster.network import scheduler_keywords
+from jobqueue_core.cluster.network import advertised, scheduler_keywords
 from jobqueue_core.cluster.security import choose_security
 from jobqueue_core.errors import ConfigError, JobqueueError
 from jobqueue_core.fleet.fleet import Fleet
@@ -48,7 +48,7 @@ class JobqueueCluster(HostedCluster):
         loop: Any = None,
         **options: Any,
     ) -> None:
-        self._blueprint = blueprint = Blueprint.draw_up(scheduler or default_scheduler(), options)
+        self._blueprint = blueprint = draw_up(scheduler or default_scheduler(), options)
         settings = blueprint.settings.cluster
         self.security, self._protocol = choose_security(settings)
         keywords = scheduler_keywords(blueprint.settings)
@@ -147,8 +147,8 @@ class JobqueueCluster(HostedCluster):
         return "\n".join(self._blueprint.header(self._blueprint.job()))
 
     def job_script(self) -> str:
-        """The script of one job, as it would be submitted."""
-        return self._blueprint.script(self._blueprint.job(), self._contact)
+        """The script of one job as it would be submitted, after any description of it."""
+        return self._blueprint.shown(self._contact)
 
     @property
     def requested(self) -> set[str]:
@@ -226,7 +226,8 @@ class JobqueueCluster(HostedCluster):
         )
 
     async def _start_jobs(self, scheduler: Scheduler) -> None:
-        address = scheduler.contact_address or scheduler.address
+        contact = self._blueprint.settings.cluster.contact_address or scheduler.contact_address
+        address = advertised(scheduler.address, contact)
         self._files = Lane("jobqueue files")
         desk = await self._files.run(
             self._custody.begin, self.name, address, self.security, self._protocol

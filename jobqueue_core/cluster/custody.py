@@ -12,7 +12,7 @@ from distributed.security import Security
 
 from jobqueue_core.batch.blueprint import Blueprint
 from jobqueue_core.batch.desk import Desk
-from jobqueue_core.batch.folder import write_private
+from jobqueue_core.batch.folder import WARM_START, write_private
 from jobqueue_core.batch.ledger import Ledger
 from jobqueue_core.batch.script import Contact
 from jobqueue_core.batch.sweep import Sweep
@@ -38,9 +38,10 @@ class Custody:
             self._watchdog = Watchdog(self._ledger)
             folder.create()
             blueprint.job().log_directory.mkdir(parents=True, exist_ok=True)
-            write_private(folder.warm_start, Path(__file__).with_name("warm_start.py").read_bytes())
-            arguments = worker_arguments(security, protocol, folder.run)
-            environment = worker_environment(blueprint.settings.worker, folder.run)
+            preload = Path(__file__).with_name("warm_start.py").read_bytes()
+            write_private(folder.inputs / WARM_START, preload)
+            arguments = worker_arguments(security, protocol, folder.inputs)
+            environment = worker_environment(blueprint.settings.worker, folder.inputs)
         except OSError as error:
             raise JobqueueError(
                 f"Cannot write the cluster's files: {error}. Their places are set by "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import socket
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,26 @@ def scheduler_keywords(settings: Settings) -> dict[str, Any]:
             keywords["host"] = _address_of(settings.worker.interface, "interface")
         else:
             keywords["host"] = default_address()
+    if options.scheduler_port and not keywords.get("port"):
+        keywords["port"] = _free_port(keywords["host"], options.scheduler_port)
     return keywords
+
+
+def advertised(listening: str, contact: str | None) -> str:
+    """The address for workers: ``contact``, with what it leaves out taken from ``listening``."""
+    if not contact:
+        return listening
+    protocol, _, location = listening.partition("://")
+    if not re.search(r":\d+$", contact):
+        contact += location[location.rindex(":") :]
+    return contact if "://" in contact else f"{protocol}://{contact}"
+
+
+def _free_port(host: str, ports: range) -> int:
+    for port in ports:
+        with contextlib.suppress(OSError), socket.create_server((host, port)):
+            return port
+    raise ConfigError(f"No scheduler_port from {ports[0]} to {ports[-1]} is free on {host}.")
 
 
 def default_address() -> str:

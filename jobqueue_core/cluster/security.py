@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import os
+import shlex
 import warnings
 from pathlib import Path
 
@@ -53,17 +54,17 @@ def choose_security(options: ClusterOptions) -> tuple[Security, str]:
 
 
 def worker_arguments(security: Security, protocol: str, folder: Path) -> list[str]:
-    """The flags that point a worker at its keys, which are first written out if need be."""
-    arguments = ["--protocol", protocol]
+    """The shell words that point a worker at its keys, which are first written out if need be."""
+    arguments = ["--protocol", shlex.quote(protocol)]
     if protocol in _ENCRYPTED:
         credentials = security.get_tls_config_for_role("worker")
         for role, flag in _FLAGS.items():
             value = credentials[role]
             if value and "\n" in str(value):
                 write_private(folder / f"{role}.pem", value.encode())
-                value = folder / f"{role}.pem"
-            if value:
-                arguments += [flag, os.path.abspath(value)]
+                arguments += [flag, f'"$jq_inputs/{role}.pem"']
+            elif value:
+                arguments += [flag, shlex.quote(os.path.abspath(value))]
     return arguments
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import dask.config
 import yaml
 
-from jobqueue_core.batch.folder import write_private
+from jobqueue_core.batch.folder import WORKER_CONFIG, write_private
 from jobqueue_core.options.schema import WorkerOptions
 
 _BLAS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -40,9 +40,8 @@ def worker_environment(worker: WorkerOptions, folder: Path) -> dict[str, str]:
         values["PYTHONHASHSEED"] = _NANNYS_HASH_SEED
     if worker.blas_threads:
         values |= dict.fromkeys(_BLAS, worker.blas_threads)
-    if changed := _changes(dask.config.config, dask.config.merge(*dask.config.defaults)):
-        write_private(folder / "dask.yaml", yaml.safe_dump(changed).encode())
-        values["DASK_CONFIG"] = folder / "dask.yaml"
+    changed = _changes(dask.config.config, dask.config.merge(*dask.config.defaults))
+    write_private(folder / WORKER_CONFIG, yaml.safe_dump(changed).encode())
     return {name: str(value) for name, value in values.items() if value is not None}
 
 

@@ -129,7 +129,8 @@ class Lifecycle:
         elif status.state is JobState.RUNNING:
             self._runs_since(job, now, now)
         elif self._believed(job, JobState.STUCK):
-            words = f"can never start: {status.reason.rstrip('.')}"
+            verb = "can never start" if job.connected_at is None else "cannot go on"
+            words = f"{verb}: {status.reason.rstrip('.')}"
             self._conclude(job, Verdict.FAILED, words, now, gone=False, telling=True)
         elif silent and status.state is not JobState.STUCK:
             self._judge(job, now, gone=False)

@@ -23,6 +23,7 @@ else:
     Count = NewType("Count", int)  # At least one.
 
 Walltime = NewType("Walltime", timedelta)
+Ports = NewType("Ports", range)
 Script = NewType("Script", str)
 """Shell code, the only text that may span lines."""
 
@@ -75,7 +76,7 @@ def convert(value: object, hint: Any, bare_walltimes: Sequence[str]) -> Any:
 
 
 def _items(value: object) -> Iterable[object]:
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and value:
         raise ValueError("write a list")
     if isinstance(value, str | bytes) or not isinstance(value, Iterable):
         value = [value]
@@ -126,6 +127,14 @@ def _count(value: object) -> int:
     return _whole(value)
 
 
+def _ports(value: object) -> range:
+    numbers = re.fullmatch(r"\s*([0-9]{1,5})(?:\s*[:-]\s*([0-9]{1,5}))?\s*", str(value))
+    ports = range(int(numbers[1]), int(numbers[2] or numbers[1]) + 1) if numbers else range(0)
+    if not ports or ports[-1] > 65535:
+        raise ValueError("write a port, or a range such as '9000:9100'")
+    return ports
+
+
 def _real(value: object) -> float:
     try:
         return float(str(value))
@@ -147,6 +156,7 @@ _PARSERS: dict[Any, Callable[[object], Any]] = {
     int: _whole,
     Count: _count,
     float: _real,
+    Ports: _ports,
     Bytes: parse_memory,
     timedelta: parse_duration,
     dict: _mapping,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
+import shlex
 import sys
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -10,8 +12,8 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from jobqueue_core.errors import ConfigError
-from jobqueue_core.model import Bytes
-from jobqueue_core.options.fields import Count, Script, Walltime
+from jobqueue_core.model import Bytes, Command
+from jobqueue_core.options.fields import Count, Ports, Script, Walltime
 
 STOCK_WORKER = "distributed.cli.dask_worker"
 
@@ -104,8 +106,10 @@ class WorkerOptions:
     interface: Annotated[
         str | None, "Network interface of the workers and, by default, of the Dask scheduler."
     ] = None
-    worker_port: Annotated[str | None, "Port, or range such as `9000:9100`, of the workers."] = None
-    nanny_port: Annotated[str | None, "Port or range of the nannies."] = None
+    worker_port: Annotated[Ports | None, "Port, or range such as `9000:9100`, of the workers."] = (
+        None
+    )
+    nanny_port: Annotated[Ports | None, "Port or range of the nannies."] = None
     memory_target: Annotated[
         Threshold, "Share of a worker's memory at which stored results spill, or `False`."
     ] = None
@@ -146,6 +150,12 @@ class CommandOptions:
     max_queued_jobs: Annotated[Count | None, "Most jobs that wait in the queue at once."] = None
     poll_interval: Annotated[timedelta, "Least time between status polls."] = timedelta(seconds=10)
     command_timeout: Annotated[timedelta, "Time limit of one command."] = timedelta(seconds=60)
+    submit_command: Annotated[
+        str | None, "Words that take the place of the submit program, such as `sudo -u me sbatch`."
+    ] = None
+    submit_command_extra: Annotated[tuple[str, ...], "Further arguments for it."] = ()
+    cancel_command: Annotated[str | None, "Words that take the place of the cancel program."] = None
+    cancel_command_extra: Annotated[tuple[str, ...], "Further arguments for it."] = ()
     shared_temp_directory: Annotated[
         Path | None,
         "Folder for keys and scripts, which the nodes must see. Unset, `~/.local/state/jobqueue`.",
@@ -154,6 +164,18 @@ class CommandOptions:
     def __post_init__(self) -> None:
         if not self.command_timeout:
             raise ConfigError("command_timeout must be longer than zero.")
+        for name in ("submit_command", "cancel_command"):
+            try:
+                shlex.split(getattr(self, name) or "")
+            except ValueError as problem:
+                raise ConfigError(
+                    f"Cannot use {name}={getattr(self, name)!r}: {problem}."
+                ) from None
+
+    def customised(self, command: Command, verb: Literal["submit", "cancel"]) -> Command:
+        program = shlex.split(getattr(self, f"{verb}_command") or "") or command.argv[:1]
+        extra = getattr(self, f"{verb}_command_extra")
+        return dataclasses.replace(command, argv=[*program, *extra, *command.argv[1:]])
 
 
 @dataclass(frozen=True)
@@ -193,6 +215,10 @@ class ClusterOptions:
     )
     scheduler_host: Annotated[str | None, "Address on which the Dask scheduler listens."] = None
     scheduler_interface: Annotated[str | None, "Or the network interface on which it does."] = None
+    scheduler_port: Annotated[Ports | None, "Its port, or a range such as `8786:8800`."] = None
+    contact_address: Annotated[
+        str | None, "`host` or `host:port` that workers call instead, as behind NAT or a tunnel."
+    ] = None
     dashboard_address: Annotated[str, "Where the dashboard listens."] = "127.0.0.1:8787"
     scheduler_options: Annotated[dict[str, Any], "Keywords for `distributed.Scheduler`."] = field(
         default_factory=dict

@@ -16,6 +16,8 @@ from jobqueue_core.options.sources import Given, Layer
 
 _Group = TypeVar("_Group")
 
+DEFAULT = "the defaults"
+
 # Words from other tools that are too far from ours for a guess by spelling.
 _SYNONYMS = {
     "partition": "queue",
@@ -43,6 +45,8 @@ class Settings:
     cluster: schema.ClusterOptions
     own: SimpleNamespace
     """The options that plugins declared."""
+    origins: Mapping[str, Given]
+    """Every option as it was given, and by whom."""
 
 
 class Schema:
@@ -53,10 +57,12 @@ class Schema:
         self._bare_walltimes = bare_walltimes
         self.fields: dict[str, Field] = {f.name: f for g in schema.GROUPS for f in fields_of(g)}
         self._core_names = set(self.fields)
+        self._defaults = {name: Given(f.default, DEFAULT) for name, f in self.fields.items()}
         for options in declared:
+            origin = f"the defaults of {options.__module__.partition('.')[0]}"
             for field in fields_of(options):
-                known = self.fields.get(field.name, field)
-                self.fields[field.name] = dataclasses.replace(known, default=field.default)
+                self.fields.setdefault(field.name, field)
+                self._defaults[field.name] = Given(field.default, origin)
 
     def refuse_unknown(self, names: Iterable[str]) -> None:
         for name in names:
@@ -69,13 +75,13 @@ class Schema:
                 message = f"Ignoring the unknown option {name!r} from {given.origin}."
                 warnings.warn(message + self._hint(name), stacklevel=2)
 
-    def resolve(self, *layers: Layer) -> Settings:
-        """Later layers win. ``None`` and empty text leave an option as it was."""
-        chosen = {name: Given(field.default, "") for name, field in self.fields.items()}
-        for values in layers:
-            for name, given in values.items():
-                if name in chosen and given.value is not None and given.value != "":
-                    chosen[name] = given
+    def resolve(self, layers: Sequence[Layer], detected: Layer) -> Settings:
+        """Later layers win. None or empty text goes back to what was detected, or the default."""
+        given = {name: each for values in layers for name, each in values.items()}
+        chosen = {}
+        for name, default in self._defaults.items():
+            is_set = name in given and given[name].value is not None and given[name].value != ""
+            chosen[name] = given[name] if is_set else detected.get(name, default)
         checked = {name: self._check(name, given) for name, given in chosen.items()}
         own: dict[str, Any] = {}
         for options in self._declared:
@@ -90,6 +96,7 @@ class Schema:
             _build(schema.LifetimeOptions, checked),
             _build(schema.ClusterOptions, checked),
             SimpleNamespace(**own),
+            chosen,
         )
 
     def _check(self, name: str, given: Given) -> Any:

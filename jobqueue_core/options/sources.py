@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,9 @@ def layer(values: Mapping[str, Any], origin: str) -> dict[str, Given]:
 def config_layer(section: str, *, required: bool = False) -> dict[str, Given]:
     """The values under ``jobqueue.<section>``, by option name."""
     sections = dask.config.get("jobqueue", None) or {}
+    if not isinstance(sections, Mapping):
+        raise ConfigError("jobqueue in the Dask config must hold a section for each scheduler.")
+    sections = dict(sections)
     key = dask.config.canonical_name(section, sections)
     if required and key not in sections:
         raise ConfigError(
@@ -40,17 +44,35 @@ def config_layer(section: str, *, required: bool = False) -> dict[str, Given]:
     if not isinstance(values, Mapping):
         raise ConfigError(f"jobqueue.{section} in the Dask config must be a mapping of options.")
     typed = list(_as_typed(_plain(section))) if values else []
+    # Importing dask-jobqueue fills these sections with its defaults, which are nobody's choice.
+    presets = dask.config.merge(*(d for d in dask.config.defaults if "jobqueue" in d))
+    presets = {_plain(k): v for k, v in (presets.get("jobqueue", {}).get(key) or {}).items()}
     found = {}
     for spelling, value in values.items():
         name = _plain(spelling)
-        given = Given(value, f"jobqueue.{section}.{spelling} in the Dask config")
+        given = untraced = Given(value, f"jobqueue.{section}.{spelling} in the Dask config")
         for typed_name, loaded, text, origin in typed:
             if typed_name == name and loaded == value:
                 # YAML makes 43200 of 12:00:00, and 83 of the project 0123.
                 keep_text = text is not None and isinstance(value, int | float)
                 given = Given(text if keep_text else value, origin)
-        found[name] = given
+        if name not in presets or presets[name] != value or given is not untraced:
+            found[name] = given
     return found
+
+
+def warn_of_strays(sections: Sequence[str]) -> None:
+    """What was surely meant for one of these sections, but would never be read."""
+    for key, value in (dask.config.get("jobqueue", None) or {}).items():
+        if key in sections or key == "default" or value is None:
+            continue
+        if not isinstance(value, Mapping):
+            advice = f"Indent it under a scheduler, as jobqueue.{sections[-1]}.{key}."
+        elif str(key).lower() in sections:
+            advice = f"Spell it {str(key).lower()}."
+        else:
+            continue
+        warnings.warn(f"Ignoring jobqueue.{key} in the Dask config. {advice}", stacklevel=2)
 
 
 def _plain(key: object) -> str:

@@ -10,8 +10,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from jobqueue_core.batch.blueprint import Blueprint
 from jobqueue_core.batch.commands import Commands
+from jobqueue_core.batch.gather import draw_up
 from jobqueue_core.batch.script import Contact
 from jobqueue_core.batch.transport import CANNOT_START
 from jobqueue_core.errors import CommandError
@@ -56,7 +56,7 @@ class Bench:
         self._answers: list[Answer] = []
         self.commands: list[Command] = []
         """Those that the last call ran."""
-        self._blueprint = Blueprint.draw_up(scheduler, options, self._execute, self.TAG[:8])
+        self._blueprint = draw_up(scheduler, options, self._execute, self.TAG[:8])
         self._commands = Commands(self._blueprint)
 
     @property
@@ -65,7 +65,7 @@ class Bench:
 
     @property
     def script(self) -> str:
-        return self._blueprint.script(self._blueprint.job(), Contact())
+        return self._blueprint.shown(Contact())
 
     @property
     def walltime(self) -> timedelta | None:

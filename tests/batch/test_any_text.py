@@ -15,7 +15,7 @@ from jobqueue_core.options.units import parse_duration, parse_memory, parse_wall
 from jobqueue_core.testing import Bench, load_transcripts
 
 quick = settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
-SCHEDULERS = ("slurm", "lsf", "pbs", "sge", "cobalt")
+SCHEDULERS = ("slurm", "lsf", "pbs", "sge", "cobalt", "torque", "moab", "oar", "htcondor", "drmaa")
 SEEN = [
     result
     for path in sorted(Path(__file__).parents[2].glob("plugins/*/tests/transcripts.jsonl"))
@@ -42,7 +42,7 @@ def test_parsers_never_stumble_or_invent_an_id(scheduler, first, second):
     bench = bench_of(scheduler)
     for outcome in (bench.submit(first), bench.find(first), bench.cancel(["1"], first)):
         assert " failed in " not in outcome.message
-        assert all(re.match(r"[0-9]+", job_id)[0] in first.stdout for job_id in outcome.ids)
+        assert all(re.match(r"[^.\[]*", job_id)[0] in first.stdout for job_id in outcome.ids)
     try:
         statuses = bench.status(["1", "2"], first, second)
     except CommandError as error:
@@ -65,7 +65,7 @@ def read_back(scheduler, bench):
     """The queue as that scheduler's own rules of quoting would read it."""
     flag = "-p" if scheduler == "slurm" else "-q"
     lines = [line.split(" ", 2)[2] for line in bench.header if line.split()[1] == flag]
-    if not lines:
+    if not lines or scheduler == "oar":
         bench.submit()
         return bench.commands[0].argv[bench.commands[0].argv.index(flag) + 1]
     if scheduler == "cobalt":
@@ -78,7 +78,7 @@ def read_back(scheduler, bench):
     return re.sub(r"""#.*|["']""", "", word) if scheduler == "sge" else word
 
 
-@pytest.mark.parametrize("scheduler", SCHEDULERS)
+@pytest.mark.parametrize("scheduler", SCHEDULERS[:-2])  # The last two have no queue.
 @settings(quick, max_examples=40)
 @given(st.text("aé '\"#%$\\\n\r\t\u2028`;", min_size=1, max_size=4))
 def test_a_value_arrives_intact_or_is_refused_by_name(scheduler, text):

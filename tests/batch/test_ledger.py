@@ -9,6 +9,7 @@ from jobqueue_core import Failure, JobqueueError, Result
 from jobqueue_core.batch import folder
 from jobqueue_core.batch.blueprint import Blueprint
 from jobqueue_core.batch.desk import Desk
+from jobqueue_core.batch.gather import draw_up
 from jobqueue_core.batch.ledger import Entry, Ledger
 from jobqueue_core.batch.script import Contact
 from jobqueue_core.batch.sweep import Sweep
@@ -19,9 +20,7 @@ class Site:
 
     def __init__(self, monkeypatch):
         self.ran, self.answers = [], []
-        blueprint = Blueprint.draw_up(
-            "slurm", {"job_name": "w", "walltime": "2h"}, self.execute, "0000aaaa"
-        )
+        blueprint = draw_up("slurm", {"job_name": "w", "walltime": "2h"}, self.execute, "0000aaaa")
         self.ledger = Ledger.of("0000aaaa")
         self.ledger.create(blueprint, "mine")
         blueprint.folder.create()

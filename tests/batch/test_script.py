@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from jobqueue_core.batch.blueprint import Blueprint
+from jobqueue_core.batch.gather import draw_up
 from jobqueue_core.batch.script import Contact, _expanding
 from jobqueue_core.testing import wait_until
 
@@ -20,7 +20,7 @@ GIB = 2**30
 
 class Job:
     def __init__(self, scheduler="slurm", edit=str, **options):
-        blueprint = Blueprint.draw_up(scheduler, {"python": "printf '%s\\n'", **options})
+        blueprint = draw_up(scheduler, {"python": "printf '%s\\n'", **options})
         self.folder, spec = blueprint.folder, blueprint.job()
         self.folder.create()
         self.path, self.log = self.folder.script(spec.tag), blueprint.log_path(f"{spec.tag}-1")

@@ -89,7 +89,7 @@ def test_errors_reach_every_kind_of_wait_and_scale_tries_afresh(start, tmp_path)
 
 
 def test_unreadable_keys_are_explained(start):
-    cluster = start(job_script_prologue='rm -f "$jq_folder"/run/*.pem', n_workers=1)
+    cluster = start(job_script_prologue='rm -f "$jq_inputs"/*.pem', n_workers=1)
     with pytest.raises(JobFailedError, match="cannot read its keys"):
         cluster.wait_for_workers(1)
 

@@ -14,7 +14,7 @@ class TestLive(LiveSuite):
         self.scheduler = scheduler
         self.options = dict(pair.split("=", 1) for pair in request.config.getoption("--option"))
         self.hold = queues.HOLDS.get(scheduler)
-        self.has_queues = scheduler != "local"
+        self.has_queues = scheduler not in ("local", "htcondor", "drmaa")
 
     def in_queue(self, cluster, job_ids):
         # Only on a test bed are all the jobs in the queue ours.

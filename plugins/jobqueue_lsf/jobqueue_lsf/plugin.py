@@ -69,11 +69,16 @@ def directive_syntax() -> Syntax:
 
 
 @hookimpl
+def adjust_job(job: JobSpec) -> None:
+    slots, memory = job.options.ncpus or job.cores, job.options.mem or job.memory
+    if slots < job.cores or (memory or 0) < (job.memory or 0):
+        warnings.warn("ncpus or mem asks for less than the cores or memory in use.", stacklevel=1)
+
+
+@hookimpl
 def build_header(job: JobSpec) -> list[str]:
     options: site.Options = job.options
     slots, memory = options.ncpus or job.cores, options.mem or job.memory
-    if slots < job.cores or (memory or 0) < (job.memory or 0):
-        warnings.warn("ncpus or mem asks for less than the cores or memory in use.", stacklevel=1)
     if not re.fullmatch(r"[A-Za-z0-9._-]+", job.name):
         raise ConfigError(f"job_name={job.name!r}: LSF takes letters, digits and . _ - for arrays.")
     if (own_slots := job.user_settings.get("cores", "")).isdecimal():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,26 +80,13 @@ def directive_syntax() -> Syntax:
 
 
 @hookimpl
+def adjust_job(job: JobSpec) -> JobSpec:
+    return job.with_project_as_account()
+
+
+@hookimpl
 def build_header(job: JobSpec) -> list[str]:
-    if not re.fullmatch(r"[A-Za-z0-9_.+-]{1,200}", job.name):
-        raise ConfigError(f"job_name={job.name!r}: PBS takes up to 200 letters, digits and _ . + -")
-    if job.project and not job.account:
-        message = "On PBS, project gives -A. Write account= for that, or pbs_project= for -P."
-        warnings.warn(message, FutureWarning, stacklevel=1)
-    spec, account, project = job.options.resource_spec or "", job.billed_to, job.options.pbs_project
-    log = f"{job.log_stem}-{'^array_index^' if job.array_size > 1 else 1}.out"
-    lines = [
-        f"-N {job.unique_name}",
-        job.queue and f"-q {_quote(job.queue, 'queue')}",
-        account and f"-A {_quote(account, 'account')}",
-        project and f"-P {_quote(project, 'pbs_project')}",
-        *(f"-l {request}" for request in ([spec] if spec else _requests(job))),
-        job.walltime and "walltime=" not in spec and f"-l walltime={job.walltime_clock}",
-        "-j oe",
-        # The file is copied back through a shell, and a colon names a host.
-        f"-o {log}" if re.fullmatch(r"[\w@+./-]+", job.log_stem, re.A) else "-o /dev/null",
-    ]
-    return [f"#PBS {line}" for line in lines if line]
+    return directives(job, _requests(job), "^array_index^")
 
 
 @hookimpl
@@ -154,6 +140,26 @@ def query_status(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
 def cancel(job_ids: Sequence[str]) -> list[Command]:
     # A list in which some jobs have ended can bring the server down.
     return [Command(["qdel", job_id]) for job_id in job_ids]
+
+
+def directives(job: JobSpec, requests: list[str], index: str) -> list[str]:
+    """The header that the whole family shares, around each member's way to ask for resources."""
+    if not re.fullmatch(r"[A-Za-z0-9_.+-]{1,200}", job.name):
+        raise ConfigError(f"job_name={job.name!r}: PBS takes up to 200 letters, digits and _ . + -")
+    spec, project = job.options.resource_spec or "", job.options.pbs_project
+    log = f"{job.log_stem}-{index if job.array_size > 1 else 1}.out"
+    lines = [
+        f"-N {job.unique_name}",
+        job.queue and f"-q {_quote(job.queue, 'queue')}",
+        job.account and f"-A {_quote(job.account, 'account')}",
+        project and f"-P {_quote(project, 'pbs_project')}",
+        *(f"-l {request}" for request in ([spec] if spec else requests)),
+        job.walltime and "walltime=" not in spec and f"-l walltime={job.walltime_clock}",
+        "-j oe",
+        # The file is copied back through a shell, and a colon names a host.
+        f"-o {log}" if re.fullmatch(r"[\w@+./-]+", job.log_stem, re.A) else "-o /dev/null",
+    ]
+    return [f"#PBS {line}" for line in lines if line]
 
 
 def _requests(job: JobSpec) -> list[str]:

@@ -40,7 +40,7 @@ def test_header():
 
 
 def test_project_keeps_meaning_the_account():
-    with pytest.warns(FutureWarning, match="pbs_project"):
+    with pytest.warns(FutureWarning, match="now called account"):
         assert "-A ab12" in header(project="ab12")
 
 

@@ -69,6 +69,14 @@ def directive_syntax() -> Syntax:
 
 
 @hookimpl
+def adjust_job(job: JobSpec) -> None:
+    if job.cores > 1 and not (job.options.parallel_environment or "slots" in job.user_settings):
+        _warn_unheard(f"cores={job.cores}", "parallel_environment", "qconf -spl")
+    if job.memory and not (job.options.memory_resource or site.own_memory(job)):
+        _warn_unheard("memory", "memory_resource", "qconf -sc")
+
+
+@hookimpl
 def build_header(job: JobSpec) -> list[str]:
     if not re.fullmatch(r"[A-Za-z_][\w.%+=-]*", job.name, re.A):
         raise ConfigError(
@@ -157,14 +165,9 @@ def _cores_and_memory(job: JobSpec) -> list[str]:
     elif job.cores > 1 and options.parallel_environment:
         slots = job.cores
         lines.append(f"-pe {_quote(options.parallel_environment, 'parallel_environment')} {slots}")
-    elif job.cores > 1:
-        _warn_unheard(f"cores={job.cores}", "parallel_environment", "qconf -spl")
-    if job.memory_mib and not site.own_memory(job):
-        if options.memory_resource:
-            each = -(-job.memory_mib // (slots if options.memory_per == "slot" else 1))
-            lines.append(f"-l {_quote(options.memory_resource, 'memory_resource')}={each}M")
-        else:
-            _warn_unheard("memory", "memory_resource", "qconf -sc")
+    if job.memory_mib and options.memory_resource and not site.own_memory(job):
+        each = -(-job.memory_mib // (slots if options.memory_per == "slot" else 1))
+        lines.append(f"-l {_quote(options.memory_resource, 'memory_resource')}={each}M")
     return lines
 
 

@@ -75,19 +75,23 @@ def directive_syntax() -> Syntax:
 
 
 @hookimpl
+def adjust_job(job: JobSpec) -> JobSpec:
+    if (job.options.job_cpu or job.cores) < job.cores:
+        warnings.warn(f"job_cpu asks for less than the {job.cores} cores in use.", stacklevel=1)
+    return job.with_project_as_account()
+
+
+@hookimpl
 def build_header(job: JobSpec) -> list[str]:
     cpus = job.options.job_cpu or job.cores
-    if cpus < job.cores:
-        warnings.warn(f"job_cpu={cpus} is less than the {job.cores} cores in use.", stacklevel=1)
     memory = job.options.job_mem or (job.memory and f"{job.memory_mib}M")
     index = "%a" if job.array_size > 1 else "1"
     # A backslash in the path would turn off %a. The script writes its own log regardless.
     log = "/dev/null" if "\\" in job.log_stem else f"{job.log_stem.replace('%', '%%')}-{index}.log"
-    account = job.billed_to
     lines = [
         f"-J {_quote(job.unique_name, 'job_name')}",
         job.queue and f"-p {_quote(job.queue, 'queue')}",
-        account and f"-A {_quote(account, 'account')}",
+        job.account and f"-A {_quote(job.account, 'account')}",
         f"-N {job.nodes}",
         f"-n {job.nodes}",
         f"--cpus-per-task={cpus}",
@@ -106,7 +110,7 @@ def submit_command(job: JobSpec, script: Path) -> Command:
     # SBATCH_* variables beat directives, so those go that would undo what was asked for.
     asked = {
         "PARTITION": job.queue,
-        "ACCOUNT": job.account or job.project,
+        "ACCOUNT": job.account,
         "TIMELIMIT": job.walltime,
         "MEM_PER_*": job.memory,
         "GRES": job.gpus,

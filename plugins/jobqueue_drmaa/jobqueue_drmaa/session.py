@@ -1,0 +1,52 @@
+"""DRMAA as commands: ``session.py submit|status|cancel [ID...]``, each in a short-lived process.
+
+So the library, which can hang or crash and allows one session to a process, never runs in the
+user's. It is run by path, and imports nothing of jobqueue.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from typing import Any
+
+_DEBIANS_LIBRARY = "/usr/lib/gridengine-drmaa/lib/libdrmaa.so.1.0"
+
+
+def submit(session: Any, job: dict[str, Any]) -> list[str]:
+    template = session.createJobTemplate()
+    template.remoteCommand = job["command"]
+    template.jobName, template.workingDirectory = job["name"], job["directory"]
+    template.outputPath, template.joinFiles = f":{job['output']}", True
+    template.nativeSpecification = job["native_specification"]
+    if job["size"] == 1:
+        return [session.runJob(template)]
+    return list(session.runBulkJobs(template, 1, job["size"], 1))
+
+
+def main(verb: str, *job_ids: str) -> None:
+    if "DRMAA_LIBRARY_PATH" not in os.environ and os.path.exists(_DEBIANS_LIBRARY):
+        os.environ["DRMAA_LIBRARY_PATH"] = _DEBIANS_LIBRARY
+    import drmaa  # This loads the library.
+
+    answer: dict[str, str] = {}
+    with drmaa.Session() as session:
+        if verb == "submit":
+            answer = dict.fromkeys(submit(session, json.load(sys.stdin)), "submitted")
+        for job_id in job_ids:
+            try:
+                if verb == "cancel":
+                    session.control(job_id, drmaa.JobControlAction.TERMINATE)
+                else:
+                    answer[job_id] = session.jobStatus(job_id)
+            except drmaa.InvalidJobException:
+                pass  # It has ended, and only the session that submitted it could know how.
+        print(json.dumps(answer), flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        main(*sys.argv[1:])
+    except Exception as error:
+        sys.exit(f"{type(error).__name__}: {error}")

@@ -1,0 +1,183 @@
+"""HTCondor's hooks, in the order of a job's life. Its directives are a submit description."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from jobqueue_core import (
+    Bytes,
+    Command,
+    ConfigError,
+    Dialogue,
+    Failure,
+    JobSpec,
+    Result,
+    Status,
+    Syntax,
+    Variables,
+    hookimpl,
+    quote,
+)
+from jobqueue_htcondor import ads
+
+
+def _key(names: str) -> str:
+    return rf"(?i)^(?:{names})\s*=\s*(.*)"
+
+
+_SETTINGS = {
+    "name": _key("batch_name"),
+    "array": r"(?i)^queue\b",
+    "account": _key("accounting_group"),
+    "project": _key(r"(?:\+|MY\.)ProjectName"),
+    "cores": _key("request_?cpus"),
+    "memory": _key("request_?memory"),
+    "disk": _key("request_?disk"),
+    "gpus": _key("request_?gpus"),
+    "walltime": r"(?i)^(?:periodic_remove\s*=.*EnteredCurrentStatus\)?\s*>|"
+    r"allowed_\w+_duration\s*=|(?:\+|MY\.)MaxRuntime\s*=)\s*(.*)",
+    "removal": _key("periodic_remove"),
+    "output": _key("output"),
+    "error": _key("error"),
+    "stream output": _key("stream_output"),
+    "stream error": _key("stream_error"),
+    "results": _key("transfer_output_files"),
+    "files": _key("transfer_input_files"),
+    "transfer": _key("should_transfer_files"),
+    "program": _key("executable|arguments"),
+}
+
+_FAILURES = {
+    Failure.OUTAGE: r"Can't find address|Failed to connect|SECMAN:200\d|CEDAR:600\d",
+    Failure.LIMIT: r"MAX_JOBS_(PER_OWNER|PER_SUBMISSION|SUBMITTED)",
+    Failure.GONE: r"Job \S+ not found|Couldn't find/remove|already marked for removal",
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    disk: Annotated[Bytes | None, "Disk space per job."] = None
+
+
+@hookimpl
+def detect() -> Dialogue[bool]:
+    result = yield Command(["condor_version"])
+    return "CondorVersion" in result.stdout
+
+
+@hookimpl
+def declare_options() -> type:
+    return Options
+
+
+@hookimpl
+def directive_syntax() -> Syntax:
+    return Syntax(prefix="", settings=_SETTINGS, bare_walltimes=("S",))
+
+
+@hookimpl
+def adjust_job(job: JobSpec) -> None:
+    if job.queue:
+        raise ConfigError("HTCondor has no queue. Choose nodes with a 'requirements' directive.")
+    if "program" in job.user_settings:
+        raise ConfigError("job_extra_directives cannot set executable or arguments. Use python=.")
+
+
+@hookimpl
+def build_header(job: JobSpec) -> list[str]:
+    seconds = job.walltime and int(job.walltime.total_seconds())
+    # "$" starts a macro. Where the folder is shared, the script writes its own log regardless.
+    log = "/dev/null" if "$" in job.log_stem else f"{job.log_stem}-$INT(JobqueueIndex).out"
+    settings = {
+        "batch_name": _text(job.unique_name, "job_name"),
+        "accounting_group": job.account and _text(job.account, "account"),
+        "MY.ProjectName": job.project and f'"{_text(job.project, "project")}"',
+        "RequestCpus": job.cores,
+        "RequestMemory": job.memory_mib,
+        "RequestDisk": job.options.disk and -(-job.options.disk // 1024),
+        "RequestGpus": job.gpus,
+        "periodic_remove": seconds
+        and f"JobStatus == 2 && time() - EnteredCurrentStatus > {seconds}",
+        "Output": log,
+        "Error": log,
+        # Otherwise a job that is removed leaves no output.
+        "Stream_Output": "True",
+        "Stream_Error": "True",
+        "transfer_output_files": '""',  # Otherwise all that the workers spilled comes back.
+    }
+    return [f"{key} = {value}" for key, value in settings.items() if value]
+
+
+@hookimpl
+def submit_command(job: JobSpec, script: Path, header: Sequence[str]) -> Command:
+    for line in header:
+        if "$$(" in line or line.endswith("\\"):  # The first has been seen to crash the schedd.
+            raise ConfigError(f"The directive {line!r} holds '$$(', or ends in a backslash.")
+    inputs = _text(f"{job.inputs}/", "shared_temp_directory", ",")
+    # The last of a key wins, so nothing of the user's undoes these.
+    ours = {
+        "JobqueueIndex": "$(Process) + 1",
+        "batch_name": job.unique_name,
+        "executable": script,
+        "transfer_input_files": ", ".join(filter(None, (job.user_settings.get("files"), inputs))),
+        "leave_in_queue": "False",  # With -spool, an ended job would stay, and its key with it.
+    }
+    if job.user_settings.get("transfer", "").upper() == "NO":
+        del ours["transfer_input_files"]
+        header = [line for line in header if not line.startswith("transfer_output_files")]
+    lines = [*header, *(f"{key} = {value}" for key, value in ours.items())]
+    if "transfer_input_files" in ours:
+        lines.append("encrypt_input_files = $(encrypt_input_files), *key.pem")
+    description = "\n".join([*lines, f"queue {job.array_size}", ""])
+    return Command(["condor_submit", "-terse"], stdin=description)
+
+
+@hookimpl
+def parse_job_id(result: Result) -> list[str]:
+    first, last = result.job_id(r"(\d+\.0 - \d+\.\d{1,6})").split(" - ")
+    return [f"{first[:-2]}.{process}" for process in range(int(last.partition(".")[2]) + 1)]
+
+
+@hookimpl
+def classify_failure(result: Result) -> Failure | None:
+    return result.classify(_FAILURES)
+
+
+@hookimpl
+def find_submission(job: JobSpec) -> Dialogue[list[str]]:
+    return (yield from ads.find(job.tag))
+
+
+@hookimpl
+def job_variables() -> Variables:
+    def attribute(name: str, ad: str) -> str:  # No variable holds these.
+        return f"$(sed -n 's/^{name} = //p' \"$_CONDOR_{ad}_AD\")"
+
+    return Variables(
+        array_index=f"$(({attribute('ProcId', 'JOB')} + 1))",
+        cores=attribute("Cpus", "MACHINE"),
+        memory=f"$(({attribute('Memory', 'MACHINE')} * 1048576))",
+        inputs="${_CONDOR_SCRATCH_DIR:-}",
+    )
+
+
+@hookimpl
+def query_status(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
+    return (yield from ads.statuses(job_ids))
+
+
+@hookimpl
+def cancel(job_ids: Sequence[str]) -> Command:
+    return Command(["condor_rm", *job_ids])
+
+
+def _text(value: str, option: str, also_refused: str = "") -> str:
+    """A value runs to the end of its line, so it needs checking but no quotes."""
+    quote(value, option, refuse='$"\\' + also_refused)
+    if re.search(r"^\s|\s$", value):
+        raise ConfigError(f"{option}={value!r} starts or ends with a space, which HTCondor drops.")
+    return value

@@ -1,0 +1,128 @@
+"""Where Moab differs from Torque. It follows Moab's manual, and has not been run on one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+from jobqueue_core import (
+    Command,
+    CommandError,
+    Dialogue,
+    Failure,
+    JobSpec,
+    JobState,
+    Result,
+    Status,
+    Variables,
+    hookimpl,
+)
+from jobqueue_pbs import torque
+
+_STATES = {
+    JobState.PENDING: "Idle Deferred NotQueued Blocked Staging Migrated",
+    JobState.HELD: "Hold UserHold SystemHold BatchHold",
+    JobState.RUNNING: "Starting Running Suspended Canceling",
+    JobState.COMPLETED: "Completed",
+    JobState.CANCELLED: "Removed",
+    JobState.FAILED: "Vacated",
+}
+_STATE_OF = {word: state for state, words in _STATES.items() for word in words.split()}
+_FAILURES = {
+    Failure.OUTAGE: r"(?i)communication error|cannot (connect|send request)|lost connection",
+    Failure.GONE: r"(?i)invalid job specified|cannot locate job",
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    arrays: bool = False  # A site has to turn them on, with ENABLEJOBARRAYS.
+
+
+@hookimpl
+def extends() -> str:
+    return "torque"
+
+
+@hookimpl
+def detect() -> Dialogue[bool]:
+    result = yield Command(["msub", "--version"])
+    return "moab" in result.stdout.lower()
+
+
+@hookimpl
+def declare_options() -> type:
+    return Options
+
+
+@hookimpl
+def submit_command(job: JobSpec, script: Path) -> Command:
+    array = ["-t", f"{job.unique_name}[1-{job.array_size}]"] if job.array_size > 1 else []
+    # -E gives the job Moab's variables, its index among them.
+    return Command(["msub", "-E", "-N", job.unique_name, *array, str(script)])
+
+
+@hookimpl
+def parse_job_id(result: Result) -> str:
+    bare = [r"(\d+)"] if result.returncode == 0 else []
+    return result.job_id(r"([A-Za-z][\w-]*\.\d+)", r"(\d+)\.[A-Za-z][\w.-]*", *bare)
+
+
+@hookimpl
+def classify_failure(result: Result) -> Failure | None:
+    return result.classify(_FAILURES)
+
+
+@hookimpl
+def find_submission(job: JobSpec) -> Dialogue[list[str]]:
+    jobs = _jobs((yield Command(["showq", "--xml", "-n"])))
+    ours = (i for i, facts in jobs.items() if re.search(rf"-{job.tag}\b", facts.get("JobName", "")))
+    return list(dict.fromkeys(re.split(r"[\[(]", job_id)[0] for job_id in ours))
+
+
+@hookimpl
+def name_array_elements(job_id: str, first: int) -> str:
+    return f"{job_id}[{first}]"  # Torque's wrapper leaves out ranges.
+
+
+@hookimpl
+def job_variables(job: JobSpec) -> Variables:
+    return replace(torque.job_variables(job), array_index="${MOAB_JOBARRAYINDEX:-}")
+
+
+@hookimpl
+def query_status(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
+    jobs = _jobs((yield Command(["showq", "--xml", "--blocking"])))
+    if not set(job_ids) <= {re.split(r"[\[(]", job_id)[0] for job_id in jobs}:
+        jobs = _jobs((yield Command(["showq", "--xml", "-c"]))) | jobs
+    # The waiting part of an array may be one row, "15(4)", which then stands for the array.
+    named = {job_id.partition("(")[0]: facts for job_id, facts in jobs.items()}
+    return {i: _status(facts) for i, facts in named.items() if i.partition("[")[0] in job_ids}
+
+
+@hookimpl
+def cancel(job_ids: Sequence[str]) -> Command:
+    return Command(["canceljob", *job_ids])
+
+
+def _jobs(result: Result) -> dict[str, dict[str, str]]:
+    document = re.search(r"(?s)<Data>.*</Data>", result.checked().stdout)
+    try:
+        root = ElementTree.fromstring(document[0] if document else "")
+    except (ElementTree.ParseError, ValueError):
+        raise CommandError(f"Unexpected output. {result.message}") from None
+    return {job.get("JobID", ""): job.attrib for job in root.iter("job")}
+
+
+def _status(facts: dict[str, str]) -> Status:
+    word, code = facts.get("State", ""), facts.get("CompletionCode", "")
+    if word not in _STATE_OF:
+        raise CommandError(f"showq shows a job in the unknown state {word!r}.")
+    if code.startswith("CNCLD"):
+        return Status(JobState.CANCELLED)
+    if word == "Completed" and re.fullmatch(r"-?[0-9]{1,9}", code):
+        return Status(JobState.FAILED if int(code) else JobState.COMPLETED, "", int(code))
+    return Status(_STATE_OF[word], "" if word in ("Idle", "Running", "Completed") else word)
