@@ -52,7 +52,13 @@ class Blueprint:
         cores = options.cores if options.cores == "auto" else job.cores
         options = dataclasses.replace(options, cores=cores, memory=job.memory)  # type: ignore[arg-type]
         self.settings = dataclasses.replace(self.settings, job=options)
-        _ = self.policy, self.submit_command(self.job())
+        _ = self.policy, self.submit_command(job)
+        asked = header.settings_in(self.header(job), self.syntax).get("cores", "")
+        if asked.isdecimal() and int(asked) < job.cores:
+            message = (
+                f"The directives ask for {asked} cores, but the workers use cores={job.cores}."
+            )
+            warnings.warn(message, stacklevel=2)
 
     def run(self, command: Command, timeout: float | None = None) -> Result:
         limit = self.settings.commands.command_timeout.total_seconds()

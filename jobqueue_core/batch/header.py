@@ -17,6 +17,7 @@ def settings_in(lines: Sequence[str], syntax: Syntax | None) -> dict[str, str]:
     for line in lines:
         # What stands in quotes is a value, even if it looks like a flag.
         words = re.sub(r"\"[^\"]*\"|'[^']*'", lambda quoted: quoted[0].replace(" ", "\0"), line)
+        words = re.sub(r"\s#.*", "", words)
         for setting, pattern in syntax.settings.items() if syntax else ():
             if match := re.search(pattern, words):
                 value = match[1] or "" if match.re.groups else ""
@@ -36,13 +37,15 @@ def compose(
     generated = list(plugins.call("build_header", list | tuple, job=job))
     _check(generated, plugins)
     prefix = syntax.prefix if syntax else _prefix_of(generated, options)
+    own = users_directives(options, prefix)
+    replaced = settings_in(own, syntax).keys()
     lines = [
         line
         for line in generated
         if not any(text in line for text in options.job_directives_skip)
-        and not settings_in([line], syntax).keys() & job.user_settings.keys()
+        and not settings_in([line], syntax).keys() & replaced
     ]
-    lines += users_directives(options, prefix)
+    lines += own
     for edit in plugins.each("edit_header", list | None):
         edited = edit(job=job, lines=list(lines))
         lines = lines if edited is None else edited

@@ -1,9 +1,9 @@
-"""Cancels whatever a ledger still lists. ``python -m`` runs it once the owner has gone."""
+"""Cancels whatever a ledger still lists. The watchdog runs it once the owner has gone."""
 
 from __future__ import annotations
 
 import logging
-import sys
+import signal
 import time
 from pathlib import Path
 
@@ -61,14 +61,12 @@ class Sweep:
         self._blueprint.folder.remove_if_empty()
         return True
 
-    def until_done(self) -> bool:
-        start, attempts = time.monotonic(), 0
+    def until_done(self) -> None:
+        start = time.monotonic()
         while (elapsed := time.monotonic() - start) < PATIENCE:
-            if self.once(verify=attempts > 0, await_late=elapsed < _LATE_ARRIVALS):
-                return True
-            attempts += 1
             time.sleep(min(60, max(2, elapsed / 8)))
-        return False
+            if self.once(verify=True, await_late=elapsed < _LATE_ARRIVALS):
+                return
 
     def _done(self, problem: Rejected | None) -> bool:
         if problem is None:
@@ -79,6 +77,10 @@ class Sweep:
         return self._blind_attempts >= BLIND_CANCEL_ATTEMPTS
 
 
-if __name__ == "__main__":
+def after_owner(ledger: str) -> None:
+    """The watchdog's work. The owner has only just gone, so its ids are still its own."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
-    sys.exit(not Sweep(Ledger(Path(sys.argv[1]))).until_done())
+    sweep = Sweep(Ledger(Path(ledger)))
+    if not sweep.once(verify=False, await_late=True):
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # It may take hours from here.
+        sweep.until_done()

@@ -13,8 +13,10 @@ import sys
 
 from jobqueue_core.batch.ledger import Ledger
 
-# The outer shell exits at once, so that the watchdog is nobody's child to reap.
-_SHELL = 'exec 3<&0; (read -r word || exec "$0" -m jobqueue_core.batch.sweep "$1") <&3 3<&- &'
+# The outer shell exits at once, so that the watchdog is nobody's child to reap. If the owner is
+# itself a batch job or a systemd session, its end signals every process in it, this one too.
+_SHELL = """trap '' HUP INT TERM; exec 3<&0; (read -r word || exec "$0" -c "$1" "$2") <&3 3<&- &"""
+_SWEEP = "import sys, jobqueue_core.batch.sweep as sweep; sweep.after_owner(sys.argv[1])"
 
 _watching: set[Watchdog] = set()
 
@@ -26,7 +28,7 @@ class Watchdog:
         try:
             with (ledger.path / "watchdog.log").open("ab") as log:
                 subprocess.run(
-                    ["/bin/sh", "-c", _SHELL, sys.executable, str(ledger.path)],
+                    ["/bin/sh", "-c", _SHELL, sys.executable, _SWEEP, str(ledger.path)],
                     stdin=reader,
                     stdout=log,
                     stderr=log,

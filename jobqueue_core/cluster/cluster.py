@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
 import math
-import time
 from collections.abc import Awaitable, Iterable
 from typing import Any, cast
 
 from dask.utils import parse_timedelta
 from distributed import Scheduler
-from distributed.core import Status
 from distributed.deploy.adaptive import Adaptive
 from distributed.exceptions import WorkerStartTimeoutError
 
@@ -23,17 +20,17 @@ from jobqueue_core.cluster.adaptive import JobAdaptive
 from jobqueue_core.cluster.amounts import UNITS, Amounts
 from jobqueue_core.cluster.base import HostedCluster
 from jobqueue_core.cluster.custody import Custody
-from jobqueue_core.cluster.driver import Driver
+from jobqueue_core.cluster.driver import Driver, now
 from jobqueue_core.cluster.lane import Lane
 from jobqueue_core.cluster.network import advertised, scheduler_keywords
 from jobqueue_core.cluster.security import choose_security
-from jobqueue_core.errors import ConfigError, JobqueueError
+from jobqueue_core.errors import ConfigError, JobqueueError, suggest
 from jobqueue_core.fleet.fleet import Fleet
 from jobqueue_core.fleet.records import record_of
 from jobqueue_core.fleet.roster import STAFFED, WANTED
 from jobqueue_core.model import JobRecord
 
-_WAIT_INTERVAL = 0.01
+_ADAPT_OPTIONS = ("interval", "wait_count", "target_duration", "worker_key")
 
 
 class JobqueueCluster(HostedCluster):
@@ -98,8 +95,8 @@ class JobqueueCluster(HostedCluster):
 
         def change() -> None:
             jobs = self._fleet.roster.having(*STAFFED)
-            keys = [job.key for job in jobs if names.intersection(job.workers)]
-            self._aim_at(max(0, self._fleet.target - len(keys)), keys)
+            self._fleet.retire([job for job in jobs if names.intersection(job.workers)], now())
+            self._aim_at(self._fleet.target)
 
         return self._on_loop(change)
 
@@ -112,6 +109,16 @@ class JobqueueCluster(HostedCluster):
         """
         per_job = self._shape.processes
         least, most = (_take_bounds(options, side) for side in ("minimum", "maximum"))
+        stock = issubclass(JobAdaptive, Adaptive)
+        for name in options:
+            # Dask's class swallows any keyword, and a misspelt maximum would be no maximum.
+            if name not in _ADAPT_OPTIONS and (stock or name.startswith(("min", "max"))):
+                known = [
+                    *_ADAPT_OPTIONS,
+                    *_bounds("minimum").values(),
+                    *_bounds("maximum").values(),
+                ]
+                raise ConfigError(f"adapt() has no option {name!r}.{suggest(name, known)}")
         options = self._adapt_options | options
         if least:
             options["minimum"] = self._amounts.at_least(least) * per_job
@@ -123,7 +130,7 @@ class JobqueueCluster(HostedCluster):
                 f"is above the maximum ({options['maximum']})."
             )
         # A user's subclass keeps its own estimate of the target, and still scales in whole jobs.
-        bases = (JobAdaptive,) if issubclass(JobAdaptive, Adaptive) else (Adaptive, JobAdaptive)
+        bases = (JobAdaptive,) if stock else (Adaptive, JobAdaptive)
         kind = type(bases[0].__name__, bases, {})
 
         def change() -> None:
@@ -176,11 +183,11 @@ class JobqueueCluster(HostedCluster):
         workers = f"{len(self.scheduler_info['workers'])} / {target * self._shape.processes}"
         return f"Scaling mode: {mode}<br>Jobs: {staffed} / {target}<br>Workers: {workers}"
 
-    def _aim_at(self, jobs: int, leave_first: list[str] | None = None) -> None:
-        if leave_first is None and self._driver and jobs < self._fleet.target:
-            leave_first = self._driver.crew.least_busy_first()
+    def _aim_at(self, jobs: int) -> None:
+        shrinks = jobs < self._fleet.target
+        leave_first = self._driver.crew.least_busy_first() if self._driver and shrinks else ()
         overlap = self._blueprint.settings.lifetime.overlap
-        self._fleet.scale(jobs, math.inf if overlap else jobs, leave_first or ())
+        self._fleet.scale(jobs, math.inf if overlap else jobs, leave_first)
         if self._driver:
             self._driver.wake()
 
@@ -188,26 +195,19 @@ class JobqueueCluster(HostedCluster):
         self, n_workers: int = 0, timeout: float | str | None = None
     ) -> None:
         await self
-        seconds = parse_timedelta(timeout) if timeout else math.inf
-        deadline = time.monotonic() + seconds
-        driver = self._driver
+        driver, seconds = self._driver, parse_timedelta(timeout)
         if driver is None:
             raise JobqueueError("The cluster is closed.")
-        self._warn_if_too_few(n_workers - driver.crew.foreign)
-        driver.waiters += 1
-        try:
+
+        def count() -> int:
             # scheduler_info lags behind the scheduler, and is what callers read next.
-            while min(driver.crew.running, len(self.scheduler_info["workers"])) < n_workers:
-                if self.status is not Status.running:
-                    raise JobqueueError("The cluster was closed during the wait for workers.")
-                if error := driver.error(n_workers):
-                    raise error
-                if time.monotonic() > deadline:
-                    self._record(logging.WARNING, self._why_jobs_wait())
-                    raise WorkerStartTimeoutError(driver.crew.running, n_workers, seconds)
-                await asyncio.sleep(_WAIT_INTERVAL)
-        finally:
-            driver.waiters -= 1
+            return min(driver.crew.running, len(self.scheduler_info["workers"]))
+
+        self._warn_if_too_few(n_workers - driver.crew.foreign)
+        await driver.wait_for(count, n_workers, seconds)
+        if seconds and count() < n_workers:
+            self._record(logging.WARNING, self._why_jobs_wait())
+            raise WorkerStartTimeoutError(count(), n_workers, seconds)
 
     def _warn_if_too_few(self, workers: int) -> None:
         asked = self._fleet.target * self._shape.processes
@@ -257,7 +257,10 @@ class JobqueueCluster(HostedCluster):
             )
 
 
+def _bounds(side: str) -> dict[str, str]:
+    return {unit: side if unit == "workers" else f"{side}_{unit}" for unit in UNITS}
+
+
 def _take_bounds(options: dict[str, Any], side: str) -> dict[str, Any]:
-    names = {unit: side if unit == "workers" else f"{side}_{unit}" for unit in UNITS}
-    taken = {unit: options.pop(name, None) for unit, name in names.items()}
+    taken = {unit: options.pop(name, None) for unit, name in _bounds(side).items()}
     return {unit: amount for unit, amount in taken.items() if amount is not None}

@@ -5,14 +5,18 @@ from __future__ import annotations
 import asyncio
 import pickle
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from distributed import Scheduler, SchedulerPlugin
 from distributed.core import Status
-from distributed.scheduler import WorkerState
+from distributed.scheduler import TaskState, WorkerState
+
+from jobqueue_core.errors import JobFailedError
 
 _CHECK_INTERVAL = 0.1
+_ATTEMPTS_AT_A_LONG_TASK = 3
 
 
 def _stimulus() -> str:
@@ -27,6 +31,7 @@ class Crew(SchedulerPlugin):
         scheduler: Scheduler,
         cluster_id: str,
         on_change: Callable[[str, tuple[str, ...]], None],
+        warn: Callable[[str], None],
     ) -> None:
         self.scheduler = scheduler
         self._prefix = f"{cluster_id}-"
@@ -34,6 +39,8 @@ class Crew(SchedulerPlugin):
         self._names: dict[str, dict[str, str]] = {}
         self._key_of: dict[str, str] = {}
         self._transitions_seen = 0
+        self._warn = warn
+        self._times_cut_short: WeakKeyDictionary[TaskState, int] = WeakKeyDictionary()
         scheduler.add_plugin(self)
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
@@ -113,7 +120,7 @@ class Crew(SchedulerPlugin):
     async def drain(
         self, key: str, may_finish: Callable[[], bool], may_stay: Callable[[], bool]
     ) -> None:
-        """Stop new tasks, let running ones finish, move the results, and dismiss the workers."""
+        """Stop new tasks, let running ones finish, and move the results."""
         heartbeats: dict[str, set[float]] = {}
         while self._pause(key) and may_finish():
             if all([self._is_quiet(ws, heartbeats) for ws in self._workers(key)]):  # noqa: C419
@@ -123,7 +130,29 @@ class Crew(SchedulerPlugin):
             if self.scheduler.running and await self._hand_over(key, may_stay):
                 break
             await asyncio.sleep(5 * _CHECK_INTERVAL)
-        await self.dismiss(key)
+
+    def give_up_tasks(self, key: str) -> None:
+        """A job is at its walltime. A task that always meets that would be paid for forever."""
+        for ws in self._workers(key):
+            for ts in ws.executing.keys() & ws.processing:
+                times = self._times_cut_short[ts] = self._times_cut_short.get(ts, 0) + 1
+                message = f"Task {ts.key!r} was still running at its job's walltime"
+                if times < _ATTEMPTS_AT_A_LONG_TASK:
+                    self._warn(f"{message}, and starts again elsewhere.")
+                else:
+                    error = JobFailedError(f"{message}, {times} times. Raise walltime=.")
+                    self._fail(ts, pickle.dumps(error), worker=ws.address)
+
+    def before_scatter(self, wait: Callable[[float | None], Awaitable[None]]) -> None:
+        """Scattering needs a worker but makes no task, so nothing else would notice it."""
+        scatter = self.scheduler.handlers["scatter"]
+
+        async def handler(**message: Any) -> Any:
+            if not self.scheduler.running:
+                await wait(message.get("timeout"))
+            return await scatter(**message)
+
+        self.scheduler.handlers["scatter"] = handler
 
     async def dismiss(self, key: str) -> None:
         for ws in self._pause(key):
@@ -136,14 +165,17 @@ class Crew(SchedulerPlugin):
             )
 
     def fail_waiting_tasks(self, error: Exception) -> None:
-        scheduler, stimulus = self.scheduler, _stimulus()
         exception = pickle.dumps(error)
-        for ts in [*scheduler.unrunnable, *scheduler.queued]:
+        for ts in [*self.scheduler.unrunnable, *self.scheduler.queued]:
             if ts.state in ("no-worker", "queued"):
-                next_steps = scheduler.transition(
-                    ts.key, "erred", stimulus, exception=exception, cause=ts.key
-                )
-                scheduler.transitions(next_steps, stimulus)
+                self._fail(ts, exception)
+
+    def _fail(self, ts: TaskState, exception: bytes, **details: str) -> None:
+        stimulus = _stimulus()
+        next_steps = self.scheduler.transition(
+            ts.key, "erred", stimulus, exception=exception, cause=ts.key, **details
+        )
+        self.scheduler.transitions(next_steps, stimulus)
 
     def _workers(self, key: str) -> list[WorkerState]:
         known = self.scheduler.workers

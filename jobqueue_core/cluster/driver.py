@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import logging
+import math
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -21,6 +23,7 @@ from jobqueue_core.fleet.fleet import Fleet
 from jobqueue_core.fleet.roster import Job
 
 _TICK = 0.25
+_WAIT_INTERVAL = 0.01
 _SLOWEST_LOOK_AT_MARKS = 2
 _REPORTS_AT_ONCE = 3
 _CANCEL_AT_CLOSE = 10
@@ -44,8 +47,12 @@ class Driver:
         log: Callable[[int, str], None],
         on_scheduler_closed: Callable[[], object],
     ) -> None:
-        self.crew = Crew(scheduler, desk.blueprint.cluster_id, self._workers_changed)
-        self.waiters = 0
+        warn = functools.partial(log, logging.WARNING)
+        self.crew = Crew(scheduler, desk.blueprint.cluster_id, self._workers_changed, warn)
+        self.crew.before_scatter(
+            lambda timeout: self.wait_for(lambda: self.crew.running, 1, timeout)
+        )
+        self._waiters = 0
         self._fleet, self._desk, self._log = fleet, desk, log
         self._on_scheduler_closed = on_scheduler_closed
         self._commands, self._files = Lane("jobqueue commands"), files
@@ -62,7 +69,21 @@ class Driver:
         self._news_at = now()
         self._woken.set()
 
-    def error(self, workers: int) -> JobqueueError | None:
+    async def wait_for(self, count: Callable[[], int], workers: int, timeout: float | None) -> None:
+        """Return when there are that many, or at the timeout. Raise if there never will be."""
+        deadline = now() + (timeout or math.inf)
+        self._waiters += 1
+        try:
+            while count() < workers and now() < deadline:
+                if self._fleet.closing:
+                    raise JobqueueError("The cluster was closed during the wait for workers.")
+                if error := self._error(workers):
+                    raise error
+                await asyncio.sleep(_WAIT_INTERVAL)
+        finally:
+            self._waiters -= 1
+
+    def _error(self, workers: int) -> JobqueueError | None:
         """Why there will never be this many workers, if that is so."""
         trouble = self._fleet.health.trouble
         coming = self._fleet.prospects * self._fleet.policy.workers_per_job + self.crew.foreign
@@ -130,7 +151,7 @@ class Driver:
             self._on_scheduler_closed()
         if now() - self._demand_at >= _TICK / 2:
             self._demand_at = now()
-            busy = crew.busy() or self.waiters > 0
+            busy = crew.busy() or self._waiters > 0
             fleet.demand(now(), busy=busy, longest_task=crew.longest_task())
         decided = fleet.decide(now())
         reports = [action for action in decided if isinstance(action, actions.Report)]
@@ -140,7 +161,7 @@ class Driver:
             self._files.run(self._desk.forget, ended)
         for action in decided:
             self._carry_out(action)
-        if not crew.running and (error := self.error(1)):
+        if not crew.running and (error := self._error(1)):
             crew.fail_waiting_tasks(error)
 
     def _carry_out(self, action: actions.Action) -> None:
@@ -177,6 +198,9 @@ class Driver:
             may_finish=lambda: self._fleet.target > 0 and now() < order.finish_by,
             may_stay=lambda: self._fleet.target > 0 and now() < order.leave_by,
         )
+        if order.at_walltime and self._fleet.target:
+            self.crew.give_up_tasks(order.key)
+        await self.crew.dismiss(order.key)
         self._fleet.drained(order.key, now())
         self.wake()
 

@@ -42,6 +42,7 @@ class Drain:
     key: str
     finish_by: float
     leave_by: float
+    at_walltime: bool
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,10 @@ _COUNTED = (Phase.QUEUED, Phase.STARTING, Phase.WORKING, Phase.DYING)
 _REVIEW_INTERVAL = 0.25
 _FORGOTTEN = 600
 _HAND_OVER = 600
+_NO_SUCCESSOR = (
+    "is at its walltime, and no second job is allowed to take its results, so they will be "
+    "computed again. Allow two jobs, or raise walltime=."
+)
 
 
 class Fleet:
@@ -52,15 +56,21 @@ class Fleet:
         self._idle_since: float | None = None
         self._reviewed_at = -math.inf
         self._request_out = False
-        self._closing = False
+        self.closing = False
 
     # Orders
 
     def scale(self, jobs: int, ceiling: float = math.inf, leave_first: Sequence[str] = ()) -> None:
         """Aim at ``jobs``, never holding more than ``ceiling``, not even during a renewal."""
-        if not self._closing:
+        if not self.closing:
             self._lapsed = max(0, self._lapsed - max(0, self.target - jobs))
             self.target, self._ceiling, self._leave_first = jobs, ceiling, leave_first
+
+    def retire(self, jobs: Sequence[Job], now: float) -> None:
+        """Give up these very jobs, and want that many fewer."""
+        self.scale(max(0, self.target - len(jobs)), self._ceiling)
+        for job in jobs:
+            self._drain(job, now)
 
     def try_afresh(self) -> None:
         self.health.forgive()
@@ -69,7 +79,7 @@ class Fleet:
 
     def close(self, now: float) -> None:
         self.scale(0)
-        self._closing = True
+        self.closing = True
         self._intake.close(now)
         self._disposal.backoff.reset()
         self.roster.all_clear("outage")
@@ -215,22 +225,29 @@ class Fleet:
             if times is None or job.started_at is None:
                 return
             if job.phase is Phase.WORKING and now >= job.started_at + times.replace:
+                job.reason = "near its walltime"
                 self.roster.move(job, Phase.EXPIRING, now)
                 self._lost(Verdict.TIMED_OUT, now)
-            if now >= job.started_at + times.drain:
+            # With no room for a successor, there is nothing to gain by stopping early.
+            alone = self._ceiling <= 1 and self.target
+            if now >= job.started_at + (times.finish if alone else times.drain):
+                if alone and self._idle_since is None:
+                    self.roster.report(logging.WARNING, f"Job {job.id} {_NO_SUCCESSOR}")
                 self._drain(job, now)
 
     def _drain(self, job: Job, now: float) -> None:
-        expiring = job.phase is Phase.EXPIRING
-        finish_by = math.inf if expiring else now + self._timetable.task_grace
-        leave_by = finish_by + _HAND_OVER
         times = self._timetable.times(job.stagger)
+        finish_by = now + self._timetable.task_grace
+        leave_by = finish_by + _HAND_OVER
+        at_walltime = False
         if times and job.started_at is not None:
-            finish_by = min(finish_by, job.started_at + times.finish)
-            leave_by = min(leave_by, job.started_at + times.leave)
-        job.reason = "near its walltime" if expiring else "no longer needed"
+            at_walltime = job.phase is Phase.EXPIRING
+            last_finish, last_leave = job.started_at + times.finish, job.started_at + times.leave
+            finish_by = last_finish if at_walltime else min(finish_by, last_finish)
+            leave_by = last_leave if at_walltime else min(leave_by, last_leave)
+        job.reason = job.reason or "no longer needed"
         self.roster.move(job, Phase.DRAINING, now)
-        self.roster.outbox.append(Drain(job.key, finish_by, leave_by))
+        self.roster.outbox.append(Drain(job.key, finish_by, leave_by, at_walltime))
 
     def _lost(self, verdict: Verdict, now: float) -> None:
         """A job no longer counts. On an idle cluster, it may not be worth a new one."""

@@ -158,12 +158,17 @@ class Lifecycle:
         limit = self._policy.startup_timeout
         if not job.workers and not self._policy.can_poll:
             limit = min(limit, _LOST_WITHOUT_STATUS)
-        if missed_for >= limit:
-            words = (
-                f"has had {len(job.workers)} of its {self._policy.workers_per_job} workers "
-                f"for {limit:g} s"
-            )
+        if missed_for < limit:
+            return
+        expected = self._policy.workers_per_job
+        words = f"has had {len(job.workers)} of its {expected} workers for {limit:g} s"
+        if not job.workers:
             self._conclude(job, Verdict.FAILED, words, now, gone=False)
+        elif job.phase is Phase.WORKING:  # The rest work on until they can hand over.
+            self._roster.report(logging.WARNING, f"Job {job.id} {words}.", job.key)
+            self._on_loss(Verdict.FAILED, now)
+            job.reason = words
+            self._roster.move(job, Phase.EXPIRING, now)
 
     def _judge(self, job: Job, now: float, *, gone: bool) -> None:
         walltime, struck = self._policy.walltime, self._struck_at(job, now)

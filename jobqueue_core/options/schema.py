@@ -125,6 +125,8 @@ class WorkerOptions:
         for name, share in self.thresholds.items():
             if share is not False and not 0 < share <= 1:
                 raise ConfigError(f"memory_{name}={share!r} must lie between 0 and 1, or be False.")
+        if self.has_flag("--nworkers"):
+            raise ConfigError("worker_extra_args cannot hold --nworkers. Set processes= instead.")
         if self.has_flag("--name"):
             raise ConfigError(
                 "worker_extra_args cannot hold --name: a worker's name ties it to its job."

@@ -104,6 +104,7 @@ def test_a_users_own_output_file_gets_the_log_too():
             1,
             GIB,
         ),
+        ({"memory": "16GiB", "job_mem": "1G"}, {"SLURM_MEM_PER_NODE": "1024"}, 1, GIB),
         ({"job_script_prologue": "ulimit -v 1048576"}, {"SLURM_MEM_PER_NODE": "9216"}, 1, GIB),
     ],
 )

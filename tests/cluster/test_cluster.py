@@ -47,7 +47,12 @@ def test_impossible_amounts_are_refused_at_once(start):
     ):
         with pytest.raises(ConfigError):
             cluster.scale(**amount)
-    for bounds in ({"maximum": 3}, {"minimum": 5, "maximum": 7}, {"maximum_jobs": -1}):
+    for bounds in (
+        {"maximum": 3},
+        {"max_jobs": 2},
+        {"minimum": 5, "maximum": 7},
+        {"maximum_jobs": -1},
+    ):
         with pytest.raises(ConfigError):
             cluster.adapt(**bounds)
     cluster.close()
@@ -63,8 +68,10 @@ def test_a_script_can_be_seen_where_the_scheduler_is_missing(start, monkeypatch)
     assert cluster.scheduler_address in cluster.job_script()
     assert cluster.name in cluster._repr_html_()
     cluster.scale(1)
-    with pytest.raises(SubmitError, match="bsub: command not found"):
-        cluster.wait_for_workers(1)
+    with Client(cluster) as client:
+        for wait in (cluster.wait_for_workers, client.scatter):
+            with pytest.raises(SubmitError, match="bsub: command not found"):
+                wait(1)
 
 
 def test_errors_reach_every_kind_of_wait_and_scale_tries_afresh(start, tmp_path):
@@ -158,6 +165,21 @@ def test_a_shutdown_from_afar_ends_the_jobs_and_replaces_none(start):
     Client(cluster.scheduler_address, security=cluster.security).shutdown()
     wait_until(lambda: cluster.status.name == "closed")
     assert [job.state.ended for job in cluster.jobs] == [True]
+
+
+def test_a_task_that_no_job_outlives_is_failed_not_repeated_for_ever(start, caplog):
+    cluster = start(walltime="12s", drain_margin="4s", n_workers=1)
+    with Client(cluster) as client, pytest.raises(JobFailedError, match="Raise walltime="):
+        client.submit(time.sleep, 600).result()
+    assert caplog.text.count("starts again elsewhere") == 2
+
+
+def test_scaling_down_by_name_gives_up_that_very_job(start):
+    cluster = start(n_workers=2, job_script_prologue='[ "$jq_index" = 1 ] || sleep 600')
+    cluster.wait_for_workers(1)
+    cluster.scale_down(cluster.jobs[0].workers)
+    wait_until(lambda: cluster.jobs[0].ended_at)
+    assert [job.state for job in cluster.jobs] == ["completed", "running"]
 
 
 def test_records_are_read_only(start):

@@ -59,6 +59,7 @@ def test_a_job_that_stays_short_of_workers_is_replaced(world):
     world.fleet.staffed("c-1-1", ("0",), world.now)
     world.run(602)
     assert "1 of its 8 workers" in world.warnings[0]
+    assert [drain.key for _, drain in world.drains] == ["c-1-1"]
     assert [job.key for job in world.running] == ["c-1-2", "c-2-1"]
 
 

@@ -46,6 +46,14 @@ def test_a_ceiling_is_never_exceeded_and_somebody_always_stays():
     assert len(world.drains) > 16
 
 
+def test_a_job_with_no_room_for_a_successor_works_to_the_last_and_warns():
+    world = World(walltime=600, drain_margin=300)
+    world.fleet.scale(1, ceiling=1)
+    world.run(600)
+    assert [round(at) for at, _ in world.drains] == [564]
+    assert "Allow two jobs" in world.warnings[0]
+
+
 def test_an_idle_cluster_lapses_and_comes_back_for_work():
     world = World(walltime=600)
     world.busy = False

@@ -243,11 +243,15 @@ def test_a_broken_status_command_kills_nothing(
     assert (queues.count(scheduler), len(warnings(caplog))) == (2, 1)
 
 
-@pytest.mark.parametrize("fate", ["exit", "INT", "TERM", "HUP", "KILL", "KILL with a forked child"])
+@pytest.mark.parametrize(
+    "fate", ["exit", "INT", "TERM", "HUP", "KILL", "KILL with a forked child", "TERM to all"]
+)
 def test_jobs_end_with_their_owner(owner, scheduler, state_home, fate):
     fork = "import os\nif not os.fork():\n    os.setsid(); sys.stdin.read(); os._exit(0)\n"
     code = fork * ("fork" in fate) + "print(); sys.stdin.read()"
     process = owner(code, job_extra_directives=LATER[scheduler])
+    if fate == "TERM to all":
+        watchdog_of(state_home)[0].terminate()
     if fate == "exit":
         process.stdin.close()
     else:

@@ -35,6 +35,7 @@ def worker_line(scheduler="slurm", **options):
         ({"queue": "a\n#SBATCH -A b"}, "control character"),
         ({"job_extra_directives": ["-A b\nrm x"]}, "control character"),
         ({"worker_extra_args": "--name x"}, "cannot hold --name"),
+        ({"worker_extra_args": "--nworkers=2"}, "Set processes="),
         ({"log_directory": "/x/$NO_SUCH_VARIABLE"}, "$NO_SUCH_VARIABLE is not set"),
         ({"walltime": "10m", "drain_margin": "10m"}, "leave nothing"),
         ({"config_name": "nope"}, "has no jobqueue.nope"),
@@ -74,6 +75,24 @@ def test_worker_flags(options, flags):
 
 def test_a_users_flag_replaces_ours():
     assert worker_line(worker_extra_args=["--nthreads", 3]).count("--nthreads") == 1
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "options"),
+    [
+        ("slurm", {"job_cpu": 2}),
+        ("slurm", {"job_extra_directives": "-c 2"}),
+        ("lsf", {"ncpus": 2}),
+        ("lsf", {"mem": "1GB"}),
+        ("pbs", {"resource_spec": "select=1:ncpus=2"}),
+        ("pbs", {"resource_spec": "select=1:ncpus=8:mem=1gb"}),
+        ("sge", {"job_extra_directives": "-pe smp 2", "memory_resource": "mem_free"}),
+        ("htcondor", {"job_extra_directives": {"request_cpus": 2}}),
+    ],
+)
+def test_asking_for_less_than_the_workers_use_warns(scheduler, options):
+    with pytest.warns(UserWarning, match="ask for 2 cores|asks for less"):
+        Bench(scheduler, cores=8, memory="16GiB", **options)
 
 
 def test_unused_cores_warn():

@@ -70,9 +70,8 @@ def directive_syntax() -> Syntax:
 
 @hookimpl
 def adjust_job(job: JobSpec) -> None:
-    slots, memory = job.options.ncpus or job.cores, job.options.mem or job.memory
-    if slots < job.cores or (memory or 0) < (job.memory or 0):
-        warnings.warn("ncpus or mem asks for less than the cores or memory in use.", stacklevel=1)
+    if job.options.mem and job.options.mem < (job.memory or 0):
+        warnings.warn("mem asks for less than the memory in use.", stacklevel=1)
 
 
 @hookimpl

@@ -122,8 +122,6 @@ def test_ncpus_and_mem_are_what_the_workers_share():
     assert "#BSUB -n 4\n" in script
     assert "#BSUB -M 4096\n" in script
     assert f"--nthreads 2 --memory-limit {2**31} " in script
-    with pytest.warns(UserWarning, match="asks for less"):
-        Bench("lsf", cores=8, ncpus=4)
 
 
 @pytest.mark.parametrize("options", [{"project": 'a"b'}, {"project": "#1"}, {"job_name": "a[b]"}])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,6 +82,9 @@ def directive_syntax() -> Syntax:
 
 @hookimpl
 def adjust_job(job: JobSpec) -> JobSpec:
+    in_spec = _memory_in(job.options.resource_spec or "")
+    if in_spec and in_spec < (job.memory or 0):
+        warnings.warn("resource_spec asks for less than the memory in use.", stacklevel=1)
     return job.with_project_as_account()
 
 

@@ -29,7 +29,7 @@ _SETTINGS = {
     "queue": r"\s-q\s+(\S+)",
     "project": r"\s-P\s+(\S+)",
     "account": r"\s-A\s+(\S+)",
-    "slots": r"\s-pe\s+\S+\s+(\S+)",
+    "cores": r"\s-pe\s+\S+\s+(\S+)",
     "memory": site.MEMORY,
     "walltime": r"\bh_rt=([^\s,]+)",
     "shell": r"\s-S\s+(\S+)",
@@ -70,7 +70,7 @@ def directive_syntax() -> Syntax:
 
 @hookimpl
 def adjust_job(job: JobSpec) -> None:
-    if job.cores > 1 and not (job.options.parallel_environment or "slots" in job.user_settings):
+    if job.cores > 1 and not (job.options.parallel_environment or "cores" in job.user_settings):
         _warn_unheard(f"cores={job.cores}", "parallel_environment", "qconf -spl")
     if job.memory and not (job.options.memory_resource or site.own_memory(job)):
         _warn_unheard("memory", "memory_resource", "qconf -sc")
@@ -160,8 +160,8 @@ def cancel(job_ids: Sequence[str]) -> Command:
 def _cores_and_memory(job: JobSpec) -> list[str]:
     options: site.Options = job.options
     lines, slots = [], 1
-    if "slots" in job.user_settings:
-        slots = int(least[0]) if (least := re.match(r"[1-9]\d*", job.user_settings["slots"])) else 1
+    if "cores" in job.user_settings:
+        slots = int(least[0]) if (least := re.match(r"[1-9]\d*", job.user_settings["cores"])) else 1
     elif job.cores > 1 and options.parallel_environment:
         slots = job.cores
         lines.append(f"-pe {_quote(options.parallel_environment, 'parallel_environment')} {slots}")

@@ -37,7 +37,7 @@ def own_memory(job: JobSpec) -> str | None:
 def inspect(job: JobSpec) -> Dialogue[dict[str, object]]:
     options: Options = job.options
     found: dict[str, object] = {}
-    if job.cores > 1 and not options.parallel_environment and "slots" not in job.user_settings:
+    if job.cores > 1 and not options.parallel_environment and "cores" not in job.user_settings:
         found["parallel_environment"] = yield from _single_host_environment()
     if options.memory_resource or (job.memory and not own_memory(job)):
         listing = yield Command(["qconf", "-sc"])

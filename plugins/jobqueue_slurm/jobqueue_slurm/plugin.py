@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -35,6 +35,7 @@ _SETTINGS = {
     "cores": Syntax.flag("-c", "--cpus-per-task", "--cpus-per-gpu"),
     "memory": Syntax.flag("--mem", "--mem-per-cpu", "--mem-per-gpu"),
     "walltime": Syntax.flag("-t", "--time"),
+    "shortest walltime": Syntax.flag("--time-min"),
     "gpus": r"\s(?:--gres[=\s]+\S*gpu|--gpus|-G)\S*",
     "output": Syntax.flag("-o", "--output"),
     "array": Syntax.flag("-a", "--array"),
@@ -76,8 +77,11 @@ def directive_syntax() -> Syntax:
 
 @hookimpl
 def adjust_job(job: JobSpec) -> JobSpec:
-    if (job.options.job_cpu or job.cores) < job.cores:
-        warnings.warn(f"job_cpu asks for less than the {job.cores} cores in use.", stacklevel=1)
+    if "shortest walltime" in job.user_settings:
+        warnings.warn("With --time-min, Slurm may end a job before it is drained.", stacklevel=1)
+    if job.options.job_mem and "memory" not in job.user_settings:
+        # So that the job holds its workers to what it is given.
+        job = replace(job, user_settings={**job.user_settings, "memory": job.options.job_mem})
     return job.with_project_as_account()
 
 

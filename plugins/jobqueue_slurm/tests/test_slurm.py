@@ -61,9 +61,14 @@ def test_skipping_cpus_leaves_the_workers_shape():
 
 @pytest.mark.parametrize("own", ["-t 10", "--time=10", "--time 0:10:00", "#SBATCH -t10"])
 def test_a_users_time_limit_is_the_deadline(own):
-    bench = Bench("slurm", walltime="2h", job_extra_directives=[own, "--time-min=1"])
+    bench = Bench("slurm", walltime="2h", job_extra_directives=[own, "--exclusive # not -t 5"])
     assert bench.walltime == timedelta(minutes=10)
     assert "#SBATCH -t 02:00:00" not in bench.header
+
+
+def test_time_min_warns():
+    with pytest.warns(UserWarning, match="--time-min"):
+        assert Bench("slurm", job_extra_directives="--time-min=5").walltime == timedelta(minutes=30)
 
 
 def test_a_flag_inside_a_value_is_no_flag():
