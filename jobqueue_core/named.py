@@ -21,9 +21,9 @@ def cluster_classes(module: str, **schedulers: str) -> Callable[[str], type[Name
     def attribute(name: str) -> type[NamedCluster]:
         if name not in schedulers:
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
-        from jobqueue_core.cluster.named import NamedCluster
+        from jobqueue_core.cluster.named import NamedCluster, describe
 
-        doc = f"The same as ``make_cluster({schedulers[name]!r}, ...)``."
+        doc = describe(schedulers[name])
         members = {"scheduler_name": schedulers[name], "__module__": module, "__doc__": doc}
         return type(name, (NamedCluster,), members)
 

@@ -167,6 +167,8 @@ def _part(name: str) -> str:
 
 def _expanding(path: str) -> str:
     """One shell word in which ``~``, ``$NAME``, ``${NAME}`` and ``${NAME:-x}`` alone are live."""
+    if shlex.quote(path) == path:
+        return path
     path = re.sub(r"^~(?=/|$)", "${HOME}", path)
     pieces = re.split(r"(\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*(?::?-[\w/.$-]*)?\})", path, flags=re.A)
     pieces[::2] = [re.sub(r'([\\"$`])', r"\\\1", text) for text in pieces[::2]]

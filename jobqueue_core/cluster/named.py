@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, ClassVar
 
+from jobqueue_core.batch.blueprint import schema_of
+from jobqueue_core.batch.plugins import Plugins
 from jobqueue_core.cluster.cluster import JobqueueCluster
+from jobqueue_core.errors import PluginError
 from jobqueue_core.model import JobRecord
 from jobqueue_core.options.old_names import NO_JOB_CLASS
+
+
+def describe(scheduler: str) -> str:
+    """A docstring with every option, for ``help()``."""
+    lines = [f"The same as ``make_cluster({scheduler!r}, ...)``.", "", "Parameters", "----------"]
+    with contextlib.suppress(PluginError):  # Making a cluster will say what is wrong.
+        for field in schema_of(Plugins(scheduler)).fields.values():
+            lines += [f"{field.name} : optional", f"    {field.help}"]
+    return "\n".join(lines)
 
 
 class _NoJobClass:
@@ -25,6 +38,10 @@ class NamedCluster(JobqueueCluster):
         job_cls = job_cls or getattr(self, "job_cls", None)  # A subclass may have set one.
         options["config_name"] = options.get("config_name") or self.config_name
         super().__init__(self.scheduler_name, n_workers=n_workers, job_cls=job_cls, **options)
+
+    @property
+    def job_name(self) -> str:
+        return self._blueprint.job().name
 
     @property
     def workers(self) -> dict[str, JobRecord]:

@@ -44,7 +44,7 @@ def test_a_failure_that_shows_as_a_hold_is_reported_and_removed():
 @pytest.mark.testbed("oar")
 def test_memory_is_a_property_of_the_cores():
     options = {"cores": 2, "n_workers": 1, "memory_per_core_property_name": "memcore"}
-    own = {"job_extra_directives": "-p host = 'oarnode'", "project": "a 'b' é"}
+    own = {"job_extra_directives": "-p host = 'oarnode'", "project": "a #b é"}
     with make_cluster("oar", memory="8GiB", **options, **own) as cluster:
         cluster.wait_for_workers(1)
     with make_cluster("oar", memory="9GiB", **options) as cluster:

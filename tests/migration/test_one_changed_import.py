@@ -101,6 +101,10 @@ def test_an_old_name_works_with_one_warning(old, value, new, text):
     assert f"now called {new}" in str(warning.message)
 
 
+def test_help_lists_the_options():
+    assert "job_cpu : optional\n    CPUs to ask for" in SLURMCluster.__doc__
+
+
 def test_the_new_name_wins():
     with pytest.warns(FutureWarning):
         header = Bench(

@@ -22,6 +22,7 @@ from jobqueue_core import (
     Syntax,
     Variables,
     hookimpl,
+    quote,
 )
 from jobqueue_oar import oarstat
 
@@ -74,6 +75,8 @@ def directive_syntax() -> Syntax:
 def adjust_job(job: JobSpec) -> None:
     if not re.fullmatch(r"[A-Za-z0-9_.-]{1,80}", job.name):
         raise ConfigError(f"job_name={job.name!r}: OAR takes up to 80 letters, digits and _ . -")
+    for option in ("queue", "project", "account"):
+        quote(getattr(job, option) or "", option, refuse="'")  # It breaks OAR's own SQL.
     if job.memory and not job.options.memory_per_core_property_name:
         warnings.warn(
             "OAR is not told of memory, so the workers may use more than the node has. Set "

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from jobqueue_core import CommandError, Failure, Result
+from jobqueue_core import CommandError, ConfigError, Failure, Result
 from jobqueue_core.testing import Bench
 
 
@@ -44,6 +44,11 @@ def test_memory_warns_or_joins_the_users_property():
     bench.submit("OAR_JOB_ID=1\n")
     assert "(host = 'a' OR gpu=0) AND memcore>=4096" in bench.commands[0].argv
     assert "a b" in bench.commands[0].argv
+
+
+def test_an_apostrophe_is_refused_by_name():
+    with pytest.raises(ConfigError, match="project"):
+        Bench("oar", project="a'b")
 
 
 def test_submit():
