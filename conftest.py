@@ -1,8 +1,12 @@
 """Keeps every test away from the user's own config and state."""
 
+import sys
+
 import dask.config
 import hypothesis
 import pytest
+
+pytest_plugins = ["pytester"]
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -29,3 +33,19 @@ def load_config(tmp_path, monkeypatch):
         dask.config.config["jobqueue"] = dask.config.collect([str(tmp_path)])["jobqueue"]
 
     return load
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    def install(source, name="toy", distribution="acme_toy"):
+        (tmp_path / f"{distribution}.py").write_text(source)
+        info = tmp_path / f"{distribution}-1.2.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text(
+            f"Metadata-Version: 2.1\nName: {distribution}\nVersion: 1.2\n"
+        )
+        (info / "entry_points.txt").write_text(f"[jobqueue.schedulers]\n{name} = {distribution}\n")
+        sys.modules.pop(distribution, None)
+        monkeypatch.syspath_prepend(tmp_path)
+
+    return install

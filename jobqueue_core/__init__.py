@@ -31,6 +31,7 @@ from jobqueue_core.named import cluster_classes
 
 if TYPE_CHECKING:
     from jobqueue_core.cluster.cluster import JobqueueCluster
+    from jobqueue_core.cluster.running import RunningCluster
 
 __version__ = "0.1.0"
 
@@ -54,6 +55,7 @@ __all__ = [
     "Syntax",
     "Variables",
     "cluster_classes",
+    "connect",
     "hookimpl",
     "make_cluster",
     "quote",
@@ -69,6 +71,13 @@ def make_cluster(scheduler: str | None = None, /, **options: Any) -> JobqueueClu
     from jobqueue_core.cluster.cluster import JobqueueCluster
 
     return JobqueueCluster(scheduler, **options)
+
+
+def connect(name: str) -> RunningCluster:
+    """A cluster that another process of this user runs, for ``Client(connect("mine"))``."""
+    from jobqueue_core.cluster.running import RunningCluster
+
+    return RunningCluster.from_name(name)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,10 +1,12 @@
 """Rewrites the generated parts of the docs from the code. A test checks that they are current."""
 
+import ast
 import importlib
 import re
 from datetime import timedelta
 from pathlib import Path
 
+from jobqueue_core import hookspecs
 from jobqueue_core.batch import registry
 from jobqueue_core.options.fields import fields_of
 from jobqueue_core.options.schema import GROUPS
@@ -29,9 +31,52 @@ def own_options(package):
             yield table(f"Options of `{name}`", fields_of(declare()) if declare else [])
 
 
+def documented(path, wanted):
+    """Signature and docstring of each function or class, and a class's fields, from the source."""
+    source = ast.parse((ROOT / "jobqueue_core" / path).read_text())
+    for node in source.body:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef) and wanted(node.name):
+            yield f"### `{node.name}`\n"
+            text = ast.get_docstring(node)
+            if isinstance(node, ast.FunctionDef):
+                yield f"```python\n{signature(node)}\n```\n"
+            yield f"{text}\n"
+            if isinstance(node, ast.ClassDef):
+                yield "".join(members(node))
+
+
+def signature(node):
+    return f"{node.name}({ast.unparse(node.args)}) -> {ast.unparse(node.returns)}"
+
+
+def members(node):
+    for member, following in zip(node.body, [*node.body[1:], None], strict=True):
+        if isinstance(member, ast.AnnAssign | ast.Assign):
+            name = ast.unparse(member).partition(" = ")[0]
+            text = following.value.value if isinstance(following, ast.Expr) else ""
+        elif isinstance(member, ast.FunctionDef) and not member.name.startswith("_"):
+            is_property = "property" in map(ast.unparse, member.decorator_list)
+            name, text = (
+                member.name if is_property else signature(member),
+                ast.get_docstring(member),
+            )
+        else:
+            continue
+        yield f"- `{name}` {' '.join((text or '').split())}".rstrip() + "\n"
+
+
+def hook_reference():
+    yield f"{hookspecs.__doc__}"
+    yield "## Hooks\n"
+    yield from documented("hookspecs.py", lambda name: True)
+    yield "## Values\n"
+    yield from documented("model.py", lambda name: name != "JobRecord")
+
+
 def pages():
     parts = {ROOT / "docs/options.md": [table(g.__doc__, fields_of(g)) for g in GROUPS]}
     parts |= {path: own_options(path.parent.name) for path in ROOT.glob("plugins/*/README.md")}
+    parts[ROOT / "docs/hooks.md"] = hook_reference()
     for path, tables in parts.items():
         before, after = re.split(
             r"(?s)(?<=<!-- generated -->\n).*(?=<!-- end -->)", path.read_text()

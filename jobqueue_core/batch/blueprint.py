@@ -72,7 +72,7 @@ class Blueprint:
         return header.compose(self.plugins, job, self.settings.job, self.syntax)
 
     def script(self, job: JobSpec, contact: Contact) -> str:
-        script = Script(self.settings, self.shape, self.folder, job, self._variables(job), contact)
+        script = Script(self.settings, self.shape, self.folder, job, self.variables(job), contact)
         return script.render([] if self.syntax and not self.syntax.prefix else self.header(job))
 
     def submit_command(self, job: JobSpec) -> Command:
@@ -99,7 +99,7 @@ class Blueprint:
     @functools.cached_property
     def policy(self) -> Policy:
         commands, lifetime = self.settings.commands, self.settings.lifetime
-        arrays = commands.arrays and self._variables(self.job()).array_index
+        arrays = commands.arrays and self.variables(self.job()).array_index
         walltime = self._true_walltime()
         return Policy(
             workers_per_job=self.shape.processes,
@@ -111,6 +111,7 @@ class Blueprint:
             startup_timeout=lifetime.startup_timeout.total_seconds(),
             close_timeout=lifetime.close_timeout.total_seconds(),
             walltime=_seconds(walltime),
+            replace=lifetime.replace,
             drain=self._drains(walltime),
             drain_margin=_seconds(lifetime.drain_margin),
             drain_stagger=_seconds(lifetime.drain_stagger),
@@ -143,7 +144,7 @@ class Blueprint:
             options=self.settings.own,
         )
 
-    def _variables(self, job: JobSpec) -> Variables:
+    def variables(self, job: JobSpec) -> Variables:
         return self.plugins.call("job_variables", Variables | None, job=job) or Variables()
 
     def _true_walltime(self) -> timedelta | None:

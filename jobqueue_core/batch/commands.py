@@ -29,7 +29,7 @@ class Commands:
             return Rejected(Failure.OUTAGE, result.message)
         try:
             ids = self._call("parse_job_id", str | list | tuple | None, job=job, result=result)
-            return self._accept(job, ids)
+            return self.accepted(job, ids)
         except JobqueueError as error:
             rejection = self._reject(job, result, error)
         if rejection.failure is Failure.REFUSED and not rejection.stray_ids:
@@ -43,7 +43,7 @@ class Commands:
         """None if there is no such job, or no way to look for one."""
         try:
             ids = self._call("find_submission", list | tuple | None, self._run, job=job)
-            return self._accept(job, ids) if ids else None
+            return self.accepted(job, ids) if ids else None
         except JobqueueError as error:
             return Rejected(Failure.OUTAGE, str(error), getattr(error, "job_ids", ()))
 
@@ -67,22 +67,27 @@ class Commands:
                 *request.job_ids,
                 *(i for span in request.ranges for i in self._span(job, *span)),
             ]
-            for chunk in _chunks(ids, MAX_IDS_PER_CANCEL):
-                answer = self._call("cancel", Command | list | tuple, job=job, job_ids=chunk)
-                for command in [answer] if isinstance(answer, Command) else answer:
-                    result = self._run(
-                        self._blueprint.settings.commands.customised(command, "cancel")
-                    )
-                    failure = self._classify(job, result) if result.returncode else Failure.GONE
-                    if failure is Failure.OUTAGE:
-                        return Rejected(failure, result.message)
-                    if failure is not Failure.GONE:
-                        problem = Rejected(failure, result.message)
+            for command in self.cancel_commands(ids):
+                result = self._run(command)
+                failure = self._classify(job, result) if result.returncode else Failure.GONE
+                if failure is Failure.OUTAGE:
+                    return Rejected(failure, result.message)
+                if failure is not Failure.GONE:
+                    problem = Rejected(failure, result.message)
         except JobqueueError as error:
             return Rejected(Failure.REFUSED, str(error))
         return problem
 
-    def _accept(self, job: JobSpec, answer: str | Sequence[str] | None) -> Accepted:
+    def cancel_commands(self, job_ids: Sequence[str]) -> list[Command]:
+        job = self._blueprint.job()
+        commands: list[Command] = []
+        for chunk in _chunks(job_ids, MAX_IDS_PER_CANCEL):
+            answer = self._call("cancel", Command | list | tuple, job=job, job_ids=chunk)
+            commands += [answer] if isinstance(answer, Command) else answer
+        return [self._blueprint.settings.commands.customised(each, "cancel") for each in commands]
+
+    def accepted(self, job: JobSpec, answer: str | Sequence[str] | None) -> Accepted:
+        """The jobs behind the ids that the scheduler gave for a submission."""
         ids = tuple(str(i).strip() for i in ([answer] if isinstance(answer, str) else answer or ()))
         if not ids or not all(re.fullmatch(r"[^\s\0-]\S*", job_id) for job_id in ids):
             raise SubmitError("No job id was found in the output.")

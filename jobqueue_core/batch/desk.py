@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable
 
+from jobqueue_core.batch import log_index
 from jobqueue_core.batch.blueprint import Blueprint
 from jobqueue_core.batch.commands import Commands
 from jobqueue_core.batch.folder import write_private
@@ -53,3 +54,5 @@ class Desk:
                 OSError
             ):  # On a full disk, the tag is still there to search by.
                 self._ledger.write(tag, size, ids)
+                if isinstance(answer, Accepted):
+                    log_index.note(self.blueprint.job(tag, size), answer.element_ids)

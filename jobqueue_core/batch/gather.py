@@ -27,7 +27,7 @@ def draw_up(
     keywords = dict(keywords)
     extra = keywords.pop("plugins", None) or ()
     section = keywords.pop("config_name", None)
-    scheduler, profiles = _behind_profiles(scheduler)
+    scheduler, profiles = behind_profiles(scheduler)
     plugins = Plugins(scheduler, extra if isinstance(extra, list | tuple) else [extra])
     sections = [*(provider.name for provider in plugins.providers if provider.name), *profiles]
     sources.warn_of_strays(sections)
@@ -53,7 +53,7 @@ def draw_up(
     return blueprint
 
 
-def _behind_profiles(name: str) -> tuple[str, list[str]]:
+def behind_profiles(name: str) -> tuple[str, list[str]]:
     """The plugin behind a name, and the config sections that lead to it by ``extends``."""
     profiles: list[str] = []
     while (base := sources.config_layer(name).get("extends")) and name not in registry.installed():

@@ -3,8 +3,8 @@
 Format 1 is a folder for each cluster, ``$XDG_STATE_HOME/jobqueue/ledger/<cluster id>/``:
 
 ``cluster.json``
-    ``format``, ``scheduler``, ``name``, ``host``, ``pid``, ``created`` (epoch seconds), and the
-    ``options`` that the hooks need to cancel.
+    ``format``, ``scheduler``, ``name``, ``host``, ``pid``, ``pid_namespace``, ``created`` (epoch
+    seconds), the Dask scheduler's ``address``, and the ``options`` that the hooks need to cancel.
 ``<tag>.<size>.job``
     One for each submission, written before it is made and removed when its jobs have ended.
     It holds ``{"ids": [...]}`` once the ids are known. The name alone suffices to search for
@@ -29,9 +29,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import cloudpickle
+import psutil
 
 from jobqueue_core.batch.blueprint import Blueprint
 from jobqueue_core.batch.folder import state_home, write_private
@@ -40,6 +41,7 @@ from jobqueue_core.errors import JobqueueError
 from jobqueue_core.options.sources import layer
 
 FORMAT = 1
+_CLOCK_SLACK = 60
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,32 @@ class Ledger:
     def of(cls, cluster_id: str) -> Ledger:
         return cls(state_home() / "ledger" / cluster_id)
 
-    def create(self, blueprint: Blueprint, name: str) -> None:
+    @classmethod
+    def all(cls) -> list[Ledger]:
+        """This user's, oldest first."""
+        found = []
+        for path in state_home().glob("ledger/*/cluster.json"):
+            with contextlib.suppress(OSError):  # Its cluster may be closing.
+                found.append((path.stat().st_mtime, path.parent))
+        return [cls(path) for _, path in sorted(found)]
+
+    def owner(self) -> Literal["alive", "dead", "elsewhere"]:
+        """A process on another host, or in another container, cannot be seen from here."""
+        facts = self.facts()
+        if facts["host"] != socket.gethostname():
+            return "elsewhere"
+        if psutil.boot_time() > facts["created"] + _CLOCK_SLACK:
+            return "dead"
+        if facts["pid_namespace"] != _pid_namespace():
+            return "elsewhere"
+        try:
+            process = psutil.Process(facts["pid"])
+            reused = process.create_time() > facts["created"] + _CLOCK_SLACK
+            return "dead" if reused or process.status() == psutil.STATUS_ZOMBIE else "alive"
+        except psutil.Error:
+            return "dead"
+
+    def create(self, blueprint: Blueprint, name: str, address: str = "") -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.mkdir(mode=0o700)
         settings = blueprint.settings
@@ -66,6 +93,7 @@ class Ledger:
             **dataclasses.asdict(settings.job),
             **dataclasses.asdict(settings.commands),
             **vars(settings.own),
+            "job_name": blueprint.job().name,
             "shared_temp_directory": blueprint.folder.path.parent,
         }
         facts = {
@@ -74,6 +102,8 @@ class Ledger:
             "name": name,
             "host": socket.gethostname(),
             "pid": os.getpid(),
+            "pid_namespace": _pid_namespace(),
+            "address": address,
             "created": time.time(),
             "options": options,
         }
@@ -130,6 +160,12 @@ class Ledger:
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
+
+
+def _pid_namespace() -> str:
+    with contextlib.suppress(OSError):
+        return os.readlink("/proc/self/ns/pid")
+    return ""
 
 
 def _as_text(value: object) -> str:

@@ -62,6 +62,7 @@ class Script:
         index = self.variables.array_index if job.array_size > 1 else "1"
         return [
             f'jq_index="{index}"',
+            f"jq_scheduler={shlex.quote(self.contact.address)}",
             f'jq_key="{job.tag}-$jq_index"',
             f"jq_folder={shlex.quote(str(self.folder.path))}",
             f"jq_ticket={self._in_folder(self.folder.script(job.tag))}",
@@ -140,7 +141,7 @@ class Script:
             self.settings.script.python or shlex.quote(sys.executable),
             "-m",
             worker.worker_command,
-            shlex.quote(self.contact.address),
+            '"$jq_scheduler"',
             *(
                 f"{flag} {value}"
                 for flag, value in flags.items()

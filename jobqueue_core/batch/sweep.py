@@ -20,35 +20,49 @@ PATIENCE = 6 * 3600
 _LATE_ARRIVALS = 60
 
 
+Survey = dict[Entry, tuple[str, ...] | Rejected]
+"""For each submission, the ids to cancel, or why they cannot be told."""
+
+
 class Sweep:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._blueprint = ledger.blueprint()
         self._commands = Commands(self._blueprint)
-        self._can_search = self._blueprint.plugins.has("find_submission")
+        self.can_search = self._blueprint.plugins.has("find_submission")
         self._blind_attempts = 0
 
     def once(self, *, verify: bool, await_late: bool = False) -> bool:
-        """Cancel what can be, and say whether nothing is left.
+        self._blueprint.folder.revoke_all()  # First, since the scheduler may be slow to answer.
+        return self.carry_out(self.survey(verify=verify), await_late=await_late)
 
-        With ``verify``, ids are not trusted, since the scheduler may have reused them.
-        """
+    def survey(self, *, verify: bool) -> Survey:
+        """Changes nothing. With ``verify``, ids are not trusted: they may have been reused."""
+        survey: Survey = {}
+        outage = None
+        for entry in self._ledger.entries():
+            if entry.ids and not (verify and self.can_search):
+                survey[entry] = entry.ids
+                continue
+            found = outage or self._commands.search(self._blueprint.job(entry.tag, entry.size))
+            if isinstance(found, Accepted):
+                survey[entry] = found.job_ids
+            elif found and not found.stray_ids:
+                survey[entry] = outage = found
+            else:
+                survey[entry] = found.stray_ids if found else ()
+        return survey
+
+    def carry_out(self, survey: Survey, *, await_late: bool = False) -> bool:
+        """Cancel what can be, and say whether nothing is left."""
         self._blueprint.folder.revoke_all()
         doomed: dict[Entry, tuple[str, ...]] = {}
-        for entry in self._ledger.entries():
-            if entry.ids and not (verify and self._can_search):
-                doomed[entry] = entry.ids
-                continue
-            job = self._blueprint.job(entry.tag, entry.size)
-            found = self._commands.search(job)
-            if isinstance(found, Accepted):
-                doomed[entry] = found.job_ids
-            elif found and found.stray_ids:
-                doomed[entry] = found.stray_ids
+        for entry, found in survey.items():
+            if isinstance(found, Rejected):
+                logger.warning("Cannot look for %s. %s", entry.tag, found.message)
             elif found:
-                logger.warning("Cannot look for %s. %s", job.unique_name, found.message)
-                break
-            elif entry.ids or not (await_late and self._can_search):
+                doomed[entry] = found
+            elif entry.ids or not (await_late and self.can_search):
                 self._ledger.forget(entry.tag, entry.size)
         ids = tuple(job_id for ids in doomed.values() for job_id in ids)
         if ids and self._done(self._commands.cancel(Cancel(ids))):
@@ -73,7 +87,7 @@ class Sweep:
             return True
         logger.warning("Cannot cancel. %s", problem.message)
         # With no way to search, jobs that have long ended look just like this.
-        self._blind_attempts += problem.failure is not Failure.OUTAGE and not self._can_search
+        self._blind_attempts += problem.failure is not Failure.OUTAGE and not self.can_search
         return self._blind_attempts >= BLIND_CANCEL_ATTEMPTS
 
 

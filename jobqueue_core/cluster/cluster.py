@@ -233,9 +233,13 @@ class JobqueueCluster(HostedCluster):
             self._custody.begin, self.name, address, self.security, self._protocol
         )
         self._contact = desk.contact
+        scheduler.handlers["jobqueue_scale"] = self._scale_from_afar
         self._driver = Driver(
             self._fleet, desk, scheduler, self._files, self._record, self._begin_closing
         )
+
+    async def _scale_from_afar(self, amounts: dict[str, Any]) -> None:
+        self.scale(**amounts)
 
     async def _end_jobs(self) -> None:
         jobs_left = self._driver is not None

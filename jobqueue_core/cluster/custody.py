@@ -10,6 +10,7 @@ from pathlib import Path
 
 from distributed.security import Security
 
+from jobqueue_core.batch import log_index
 from jobqueue_core.batch.blueprint import Blueprint
 from jobqueue_core.batch.desk import Desk
 from jobqueue_core.batch.folder import WARM_START, write_private
@@ -17,7 +18,7 @@ from jobqueue_core.batch.ledger import Ledger
 from jobqueue_core.batch.script import Contact
 from jobqueue_core.batch.sweep import Sweep
 from jobqueue_core.batch.watchdog import Watchdog
-from jobqueue_core.cluster.security import worker_arguments
+from jobqueue_core.cluster.security import store_client_keys, worker_arguments
 from jobqueue_core.cluster.worker_config import worker_environment
 from jobqueue_core.errors import JobqueueError
 
@@ -34,13 +35,14 @@ class Custody:
     def begin(self, name: str, address: str, security: Security, protocol: str) -> Desk:
         blueprint, folder = self._blueprint, self._blueprint.folder
         try:
-            self._ledger.create(blueprint, name)
+            self._ledger.create(blueprint, name, address)
             self._watchdog = Watchdog(self._ledger)
             folder.create()
             blueprint.job().log_directory.mkdir(parents=True, exist_ok=True)
             preload = Path(__file__).with_name("warm_start.py").read_bytes()
             write_private(folder.inputs / WARM_START, preload)
             arguments = worker_arguments(security, protocol, folder.inputs)
+            store_client_keys(security, protocol, folder)
             environment = worker_environment(blueprint.settings.worker, folder.inputs)
         except OSError as error:
             raise JobqueueError(
@@ -48,6 +50,7 @@ class Custody:
                 "$XDG_STATE_HOME, shared_temp_directory and log_directory."
             ) from error
         folder.prune_neighbours()
+        log_index.prune()
         atexit.register(self._at_exit)  # After distributed's handlers, so that it runs before them.
         return Desk(blueprint, self._ledger, Contact(address, arguments, environment))
 
@@ -62,10 +65,13 @@ class Custody:
         self._ledger.remove()
         self._blueprint.folder.remove_if_empty()
 
+    def sweep(self) -> None:
+        """End with no event loop. The watchdog could, but in a container it dies with us."""
+        done = False
+        with contextlib.suppress(JobqueueError):
+            done = Sweep(self._ledger).once(verify=False, await_late=True)
+        self.end(jobs_left=not done)
+
     def _at_exit(self) -> None:
         if os.getpid() == self._owner and not self._close():
-            # The watchdog would do this too, but in a container it dies with us.
-            done = False
-            with contextlib.suppress(JobqueueError):
-                done = Sweep(self._ledger).once(verify=False, await_late=True)
-            self.end(jobs_left=not done)
+            self.sweep()

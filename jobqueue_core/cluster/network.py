@@ -51,19 +51,19 @@ def _free_port(host: str, ports: range) -> int:
 
 def default_address() -> str:
     """The default route's address, else the host name's, else any. It needs no internet."""
-    addresses = _addresses()
-    outward = [address for address in addresses.values() if not address.startswith("127.")]
+    known = addresses()
+    outward = [address for address in known.values() if not address.startswith("127.")]
     with contextlib.suppress(OSError):
         for route in map(str.split, Path("/proc/net/route").read_text().splitlines()):
-            if route[1:2] == ["00000000"] and addresses.get(route[0]) in outward:
-                return addresses[route[0]]
+            if route[1:2] == ["00000000"] and known.get(route[0]) in outward:
+                return known[route[0]]
     with contextlib.suppress(OSError, UnicodeError):
         if (named := socket.gethostbyname(socket.gethostname())) in outward:
             return named
     return outward[0] if outward else "127.0.0.1"
 
 
-def _addresses() -> dict[str, str]:
+def addresses() -> dict[str, str]:
     return {
         name: entry.address
         for name, entries in psutil.net_if_addrs().items()
@@ -73,12 +73,12 @@ def _addresses() -> dict[str, str]:
 
 
 def _address_of(interface: str, option: str) -> str:
-    addresses = _addresses()
-    if interface not in addresses:
-        present = ", ".join(f"{name} ({address})" for name, address in addresses.items())
+    known = addresses()
+    if interface not in known:
+        present = ", ".join(f"{name} ({address})" for name, address in known.items())
         advice = " If only the nodes have it, name this host's as scheduler_interface=."
         raise ConfigError(
             f"{option}={interface!r}, but this host has no such interface with an IPv4 address. "
             f"It has {present}.{advice if option == 'interface' else ''}"
         )
-    return addresses[interface]
+    return known[interface]

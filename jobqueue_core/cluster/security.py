@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import json
 import os
 import shlex
 import warnings
@@ -14,11 +15,12 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from distributed.security import Security
 
-from jobqueue_core.batch.folder import write_private
+from jobqueue_core.batch.folder import Folder, write_private
 from jobqueue_core.errors import ConfigError
 from jobqueue_core.options.schema import ClusterOptions
 
 _FLAGS = {"ca_file": "--tls-ca-file", "cert": "--tls-cert", "key": "--tls-key"}
+_CLIENT_KEYS = "client.json"
 _ENCRYPTED = ("tls", "wss")
 
 
@@ -66,6 +68,28 @@ def worker_arguments(security: Security, protocol: str, folder: Path) -> list[st
             elif value:
                 arguments += [flag, shlex.quote(os.path.abspath(value))]
     return arguments
+
+
+def store_client_keys(security: Security, protocol: str, folder: Folder) -> None:
+    """Let this user's other processes connect. Call it after `worker_arguments`."""
+    paths = {}
+    if protocol in _ENCRYPTED:
+        client, worker = map(security.get_tls_config_for_role, ("client", "worker"))
+        for role in filter(client.get, _FLAGS):
+            path = client[role]
+            if "\n" in str(path) and path == worker[role]:
+                path = folder.inputs / f"{role}.pem"
+            elif "\n" in str(path):
+                write_private(path := folder.run / f"client-{role}.pem", client[role].encode())
+            paths["tls_ca_file" if role == "ca_file" else f"tls_client_{role}"] = os.path.abspath(
+                path
+            )
+    write_private(folder.run / _CLIENT_KEYS, json.dumps(paths).encode())
+
+
+def load_client_keys(folder: Folder) -> Security:
+    paths = json.loads((folder.run / _CLIENT_KEYS).read_bytes())
+    return Security(require_encryption=bool(paths), **paths)
 
 
 def _made_for_this_cluster() -> Security:

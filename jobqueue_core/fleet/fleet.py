@@ -52,7 +52,7 @@ class Fleet:
         self._polling = Polling(policy, roster)
         self._ceiling: float = math.inf
         self._leave_first: Sequence[str] = ()
-        self._lapsed = 0
+        self._lapsed = self._unreplaced = 0
         self._idle_since: float | None = None
         self._reviewed_at = -math.inf
         self._request_out = False
@@ -65,6 +65,7 @@ class Fleet:
         if not self.closing:
             self._lapsed = max(0, self._lapsed - max(0, self.target - jobs))
             self.target, self._ceiling, self._leave_first = jobs, ceiling, leave_first
+            self._timetable.capped = ceiling < 2 * jobs
 
     def retire(self, jobs: Sequence[Job], now: float) -> None:
         """Give up these very jobs, and want that many fewer."""
@@ -75,6 +76,7 @@ class Fleet:
     def try_afresh(self) -> None:
         self.health.forgive()
         self._intake.backoff.reset()
+        self._unreplaced = 0
         self._lapsed, self._idle_since = 0, None
 
     def close(self, now: float) -> None:
@@ -140,14 +142,14 @@ class Fleet:
 
     @property
     def wanted(self) -> int:
-        """The target, less the jobs that were not renewed for want of work."""
-        return max(0, self.target - self._lapsed)
+        """The target, less the jobs that were not replaced, for want of work or by choice."""
+        return max(0, self.target - self._lapsed - self._unreplaced)
 
     @property
     def prospects(self) -> int:
         """How many jobs have workers, or may come to."""
         alive = self.roster.count(*_COUNTED, Phase.EXPIRING)
-        coming = alive if self.health.gave_up else max(alive, self.target)
+        coming = alive if self.health.gave_up else max(alive, self.target - self._unreplaced)
         return coming - len(self.health.held_jobs)
 
     @property
@@ -169,6 +171,8 @@ class Fleet:
                 self._polling.hurry()
             self._watch_deadlines(now)
         self.health.review()
+        if self._unreplaced:
+            self.health.none_replaced()
         self._shed_surplus(now)
         if not self._request_out and (request := self._next_request(now)):
             self._request_out = True
@@ -251,7 +255,9 @@ class Fleet:
 
     def _lost(self, verdict: Verdict, now: float) -> None:
         """A job no longer counts. On an idle cluster, it may not be worth a new one."""
-        if self._idle_since is None or not self.wanted:
+        if not self.policy.replace:
+            self._unreplaced += 1
+        if self._idle_since is None or not self.wanted or not self.policy.replace:
             return
         natural = verdict in (Verdict.FINISHED, Verdict.TIMED_OUT)
         if natural or now - self._idle_since >= _FORGOTTEN:

@@ -14,7 +14,7 @@ START_FAILURES_WHILE_OTHERS_START = 20
 CANCELLATIONS = 3
 CRASHES = 10
 _MEMORY = 600
-_AFRESH = "No more jobs are submitted until the next scale() or adapt()."
+AFRESH = "No more jobs are submitted until the next scale() or adapt()."
 
 
 class Health:
@@ -25,6 +25,7 @@ class Health:
     def forgive(self) -> None:
         self.gave_up: Trouble | None = None
         self.held: Trouble | None = None
+        self.unreplaced: Trouble | None = None
         self.held_jobs: list[Job] = []
         self._failures = 0
         self._gave_up_on_starts = False
@@ -36,7 +37,7 @@ class Health:
 
     @property
     def trouble(self) -> Trouble | None:
-        return self.gave_up or self.held
+        return self.gave_up or self.held or self.unreplaced
 
     @property
     def may_submit(self) -> bool:
@@ -44,7 +45,7 @@ class Health:
 
     def give_up(self, trouble: Trouble) -> None:
         if not self.gave_up:
-            self.gave_up = Trouble(trouble.error, f"{trouble.message}\n{_AFRESH}", trouble.log_of)
+            self.gave_up = Trouble(trouble.error, f"{trouble.message}\n{AFRESH}", trouble.log_of)
             self._roster.report(logging.ERROR, self.gave_up.message, trouble.log_of)
 
     def connected(self, now: float) -> None:
@@ -74,6 +75,11 @@ class Health:
         if self._crashes.reached_with(at):
             message += " Jobs keep ending within a minute of their start."
             self.give_up(Trouble(JobFailedError, message, job.key))
+
+    def none_replaced(self) -> None:
+        """With replace=False, whoever waits for the lost workers must hear of it."""
+        ended = Trouble(JobFailedError, "Jobs have ended, and replace=False.")
+        self.unreplaced = self._last_failure or ended
 
     def review(self) -> None:
         # One bad node fails jobs faster than good ones start them, so hear those out first.

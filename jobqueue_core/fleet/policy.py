@@ -22,6 +22,7 @@ class Policy:
     startup_timeout: float = 600
     close_timeout: float = 30
     walltime: float | None = None
+    replace: bool = True
     drain: bool = True
     drain_margin: float | None = None
     drain_stagger: float | None = None

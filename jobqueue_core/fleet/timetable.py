@@ -29,6 +29,8 @@ class Timetable:
         self._waits: deque[float] = deque(maxlen=5)
         self._arrivals = 0
         self.longest_task = 0.0
+        self.capped = False
+        """Whether a replacement may have to wait until the old job has gone."""
 
     def arrived(self, waited: float) -> float:
         """Note a wait from submission to first worker. Returns the job's place in the stagger."""
@@ -54,8 +56,9 @@ class Timetable:
             needed = 1.25 * self.longest_task + to_hand_over + to_exit
             margin = min(max(_clamp(0.1 * walltime, 15, 600), needed), 0.6 * walltime)
         if spread is None:
-            spread = max(_clamp(0.1 * walltime, 12, 1800), 2 * wait)
-            spread = min(spread, (walltime - margin) / 3)
+            spread = min(_clamp(0.1 * walltime, 12, 1800), (walltime - margin) / 3)
+            if self.capped:  # The last to go must outlive the wait for the first one's successor.
+                spread = max(spread, min(2 * wait, 2 * (walltime - margin) / 3))
         drain = walltime - margin - stagger * spread
         finish = max(drain, walltime - to_exit - to_hand_over)
         return Times(drain - min(wait, 0.75 * drain), drain, finish, max(drain, walltime - to_exit))

@@ -1,7 +1,7 @@
 """The `local` scheduler's own commands. Run by path, so that they start without the package.
 
-jobs.py submit SCRIPT COUNT LOG_STEM    prints a process id for each job
-jobs.py list TAG                        prints the ids of live jobs whose tag starts so
+jobs.py submit SCRIPT COUNT LOG_STEM TAG   prints a process id for each job
+jobs.py list TAG                           prints the ids of live jobs whose tag starts so
 jobs.py cancel TAG ID...
 """
 
@@ -13,14 +13,13 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import psutil
 
 _GRACE = 5
 
 
-def submit(script: str, count: str, log_stem: str) -> None:
+def submit(script: str, count: str, log_stem: str, tag: str) -> None:
     for index in range(1, int(count) + 1):
         with open(f"{log_stem}-{index}.log", "ab") as log:
             job = subprocess.Popen(
@@ -28,20 +27,20 @@ def submit(script: str, count: str, log_stem: str) -> None:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env={**os.environ, "JOBQUEUE_LOCAL_INDEX": str(index)},
+                env={**os.environ, "JOBQUEUE_LOCAL_INDEX": str(index), "JOBQUEUE_LOCAL_TAG": tag},
                 start_new_session=True,
             )
         print(job.pid, flush=True)
 
 
 def live(tag: str) -> list[int]:
-    """Process ids get reused, so a job is known by its script."""
+    """Process ids get reused, so a job is known by its tag."""
     jobs = []
     for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error, OSError):
+        with contextlib.suppress(psutil.Error, OSError, IndexError):
             if os.getsid(process.pid) == process.pid and process.uids().real == os.getuid():
-                script = Path(*process.cmdline()[-1:])
-                if script.suffix == ".sh" and f"{script.stem}-".startswith(f"{tag}-"):
+                own = process.environ().get("JOBQUEUE_LOCAL_TAG")
+                if f"{own}-".startswith(f"{tag}-") and process.cmdline()[-1].endswith(".sh"):
                     jobs.append(process.pid)
     return jobs
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from jobqueue_core import (
     Command,
+    CommandError,
     Dialogue,
     JobSpec,
     JobState,
@@ -40,14 +42,15 @@ def build_header() -> list[str]:
 
 @hookimpl
 def submit_command(job: JobSpec, script: Path) -> Command:
-    return Command([*_JOBS, "submit", str(script), str(job.array_size), job.log_stem])
+    return Command([*_JOBS, "submit", str(script), str(job.array_size), job.log_stem, job.tag])
 
 
 @hookimpl
 def parse_job_id(result: Result) -> list[str]:
+    ids = re.findall(r"(?m)^[0-9]+$", result.stdout)
     if result.returncode != 0:
-        raise SubmitError(result.message, result.stdout.split())
-    return result.stdout.split()
+        raise SubmitError(result.message, ids)
+    return ids
 
 
 @hookimpl
@@ -58,18 +61,25 @@ def job_variables() -> Variables:
 @hookimpl
 def query_status(job: JobSpec) -> Dialogue[dict[str, Status]]:
     result = yield Command([*_JOBS, "list", _cluster_of(job)])
-    return dict.fromkeys(result.checked().stdout.split(), Status(JobState.RUNNING))
+    return dict.fromkeys(_listed(result), Status(JobState.RUNNING))
 
 
 @hookimpl
 def find_submission(job: JobSpec) -> Dialogue[list[str]]:
     result = yield Command([*_JOBS, "list", job.tag])
-    return result.checked().stdout.split()
+    return _listed(result)
 
 
 @hookimpl
 def cancel(job: JobSpec, job_ids: Sequence[str]) -> Command:
     return Command([*_JOBS, "cancel", _cluster_of(job), *job_ids])
+
+
+def _listed(result: Result) -> list[str]:
+    ids = result.checked().stdout.split()
+    if not all(map(str.isdecimal, ids)):
+        raise CommandError(f"Unexpected output. {result.message}")
+    return ids
 
 
 def _cluster_of(job: JobSpec) -> str:

@@ -190,6 +190,7 @@ class LifetimeOptions:
     close_timeout: Annotated[
         timedelta, "How long a dismissed job may take to exit, epilogue included."
     ] = timedelta(seconds=30)
+    replace: Annotated[bool, "Submit a new job for each that ends."] = True
     drain: Annotated[bool, "Replace each job, and move its results, before its walltime."] = True
     drain_margin: Annotated[
         timedelta | None, "How long before its walltime a job stops taking tasks."

@@ -64,6 +64,11 @@ class Schema:
                 self.fields.setdefault(field.name, field)
                 self._defaults[field.name] = Given(field.default, origin)
 
+    def own_defaults(self) -> SimpleNamespace:
+        """The plugins' options, unchecked, for asking them what they can do."""
+        own = self._defaults.keys() - self._core_names
+        return SimpleNamespace(**{name: self._defaults[name].value for name in own})
+
     def refuse_unknown(self, names: Iterable[str]) -> None:
         for name in names:
             if name not in self.fields:

@@ -2,9 +2,19 @@
 
 import pytest
 
-pytest.register_assert_rewrite(f"{__name__}.live")
+pytest.register_assert_rewrite(f"{__name__}.conformance", f"{__name__}.live")
 
+from jobqueue_core.batch.samples import Samples  # noqa: E402
 from jobqueue_core.testing.bench import Bench, Outcome, load_transcripts  # noqa: E402
+from jobqueue_core.testing.conformance import Conformance  # noqa: E402
 from jobqueue_core.testing.live import LiveSuite, wait_until  # noqa: E402
 
-__all__ = ["Bench", "LiveSuite", "Outcome", "load_transcripts", "wait_until"]
+__all__ = [
+    "Bench",
+    "Conformance",
+    "LiveSuite",
+    "Outcome",
+    "Samples",
+    "load_transcripts",
+    "wait_until",
+]

@@ -12,14 +12,12 @@ from typing import Any
 
 from jobqueue_core.batch.commands import Commands
 from jobqueue_core.batch.gather import draw_up
+from jobqueue_core.batch.samples import Answer, as_result
 from jobqueue_core.batch.script import Contact
 from jobqueue_core.batch.transport import CANNOT_START
 from jobqueue_core.errors import CommandError
 from jobqueue_core.fleet.actions import Accepted, Cancel, Rejected
 from jobqueue_core.model import Command, Failure, Result, Status
-
-Answer = Result | str
-"""Text stands for a command that printed it and succeeded."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +71,10 @@ class Bench:
         seconds = self._blueprint.policy.walltime
         return None if seconds is None else timedelta(seconds=seconds)
 
+    @property
+    def has_arrays(self) -> bool:
+        return self._blueprint.policy.max_array_size > 1
+
     def has(self, hook: str) -> bool:
         return self._blueprint.plugins.has(hook)
 
@@ -107,8 +109,7 @@ class Bench:
         if answer is None:
             missing = Result(CANNOT_START, "", f"{command.argv[0]}: command not found")
             answer = self._answers.pop(0) if self._answers else missing
-        result = Result(0, answer) if isinstance(answer, str) else answer
-        return dataclasses.replace(result, command=command)
+        return dataclasses.replace(as_result(answer), command=command)
 
 
 def _outcome(answer: Accepted | Rejected | None) -> Outcome:

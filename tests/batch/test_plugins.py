@@ -1,10 +1,9 @@
-import sys
 from dataclasses import dataclass
 
 import dask.config
 import pytest
 
-from jobqueue_core import Bytes, ConfigError, PluginError, hookimpl, make_cluster
+from jobqueue_core import Bytes, ConfigError, PluginError, Result, hookimpl, make_cluster
 from jobqueue_core.batch.detection import default_scheduler
 from jobqueue_core.testing import Bench
 
@@ -51,22 +50,6 @@ def edit_header(job, lines):
 DETECTED = "\n@hookimpl\ndef detect():\n    return True\n"
 
 
-@pytest.fixture
-def install(tmp_path, monkeypatch):
-    def install(source, name="toy", distribution="acme_toy"):
-        (tmp_path / f"{distribution}.py").write_text(source)
-        info = tmp_path / f"{distribution}-1.2.dist-info"
-        info.mkdir()
-        (info / "METADATA").write_text(
-            f"Metadata-Version: 2.1\nName: {distribution}\nVersion: 1.2\n"
-        )
-        (info / "entry_points.txt").write_text(f"[jobqueue.schedulers]\n{name} = {distribution}\n")
-        sys.modules.pop(distribution, None)
-        monkeypatch.syspath_prepend(tmp_path)
-
-    return install
-
-
 def test_an_unknown_name_says_what_there_is_and_what_to_install():
     with pytest.raises(
         PluginError, match=r"Did you mean 'slurm'.*Installed: .*local.*jobqueue-slrum"
@@ -109,8 +92,6 @@ def test_a_shared_name_names_both(install):
 
 
 def test_four_hooks_take_directives_and_refusals(install):
-    from jobqueue_core import Result
-
     install(TOY)
     bench = Bench("toy", cores=2, job_extra_directives=["--fast"])
     assert bench.header == ["#TOY --cores 2", "#TOY --fast"]

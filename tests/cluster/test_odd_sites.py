@@ -18,7 +18,7 @@ from jobqueue_core.testing import Bench
 )
 def test_the_default_address_needs_no_route_to_the_internet(monkeypatch, route, named, expected):
     addresses = {"lo": "127.0.0.1", "eth0": "10.0.0.1", "ib0": "10.1.0.1"}
-    monkeypatch.setattr(network, "_addresses", lambda: addresses)
+    monkeypatch.setattr(network, "addresses", lambda: addresses)
     monkeypatch.setattr(network.Path, "read_text", lambda _: f"Iface Destination\n{route}")
     monkeypatch.setattr(socket, "gethostbyname", lambda _: named)
     assert network.default_address() == expected

@@ -45,6 +45,16 @@ def test_without_a_status_hook_a_silent_death_is_noticed_too():
     assert [job.key for job in world.running] == ["c-2-1"]
 
 
+def test_replacing_can_be_turned_off():
+    world = World(replace=False)
+    world.fleet.scale(2)
+    world.run(5)
+    world.end(world.running[0], JobState.FAILED, code=1)
+    world.run(60)
+    assert (len(world.jobs) - 1, world.fleet.prospects) == (2, 1)
+    assert "replace=False" in world.fleet.health.trouble.message
+
+
 def test_a_restart_is_no_death(world):
     world.run(5)
     world.fleet.staffed("c-1-1", (), world.now)

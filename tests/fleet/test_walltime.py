@@ -35,10 +35,11 @@ def test_a_fleet_that_started_together_does_not_leave_together():
     assert min(b - a for a, b in itertools.pairwise(times)) > 60
 
 
-def test_a_ceiling_is_never_exceeded_and_somebody_always_stays():
-    world = World(queue_wait=2, walltime=60)
+@pytest.mark.parametrize("wait", [2, 12])
+def test_a_ceiling_is_never_exceeded_and_somebody_always_stays(wait):
+    world = World(queue_wait=wait, walltime=60)
     world.fleet.scale(4, ceiling=4)
-    world.run(3)
+    world.run(wait + 1)
     for _ in range(600):
         world.run(0.5)
         assert world.running

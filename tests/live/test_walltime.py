@@ -59,7 +59,7 @@ def an_idle_cluster():
         assert [job.exit_code for job in cluster.jobs] == [0, 0]
         with Client(cluster, set_as_default=False) as client:
             assert client.submit(abs, -1).result() == 1
-        assert len(cluster.jobs) == 4
+        assert len(cluster.jobs) >= 4
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,14 @@
 """Builds wheels, and installs them in an empty environment. It needs the package index."""
 
 import os
+import re
 import subprocess
 import sys
 import venv
 from pathlib import Path
 
 import pytest
+from standins.install import install_standin
 
 ROOT = Path(__file__).parents[2]
 
@@ -67,3 +69,29 @@ def test_a_new_four_hook_plugin_computes(environment):
     )
     assert "sum: 16000000.0" in output
     assert output.count("completed, exit code 0") == 3
+
+
+@pytest.mark.parametrize("extends", [[], ["--extends", "lsf"]])
+def test_a_scaffolded_plugin_installs_is_listed_and_passes_its_tests(
+    environment, tmp_path, extends
+):
+    name, jobqueue = f"acme_{len(extends)}", environment.python.with_name("jobqueue")
+    environment.run(jobqueue, "new-plugin", name, *extends, "--directory", tmp_path / "new")
+    environment.install(tmp_path / "new", more=["pytest"])
+    assert f'"name": "{name}"' in environment.run(jobqueue, "plugins", "--json")
+    assert " passed" in environment.run("-m", "pytest", "-q", tmp_path / "new")
+
+
+def test_the_tutorials_plugin_passes_its_tests_and_computes(environment, tmp_path):
+    blocks = re.findall(
+        r'(?s)```\w+ title="(.*?)"\n(.*?)```', (ROOT / "docs/tutorial.md").read_text()
+    )
+    for name, code in blocks:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        with (tmp_path / name).open("a") as file:
+            file.write(code)
+    environment.install(tmp_path, more=["pytest", "numpy"])
+    assert " passed" in environment.run("-m", "pytest", "-q", tmp_path)
+    variables = install_standin("cobalt", tmp_path)
+    variables["DASK_JOBQUEUE__TEAL__SCHEDULER_HOST"] = "127.0.0.1"
+    assert "sum: 16000000.0" in environment.run(ROOT / "examples/compute.py", "teal", **variables)

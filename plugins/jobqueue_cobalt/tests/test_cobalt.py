@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from jobqueue_core import CommandError, ConfigError, Failure, Result
-from jobqueue_core.testing import Bench, load_transcripts
+from jobqueue_core.testing import Bench, Conformance, Samples, load_transcripts
 
 SEEN = load_transcripts(Path(__file__).with_name("transcripts.jsonl"))
 
@@ -90,3 +90,11 @@ def test_cancel_takes_one_command():
     bench = Bench("cobalt")
     assert bench.cancel(["4", "9999", "3"], seen("cancel two")).failure is None
     assert [command.argv for command in bench.commands] == [seen("cancel two").command.argv]
+
+
+class TestConformance(Conformance):
+    scheduler = "cobalt"
+    samples = Samples.load(
+        Path(__file__).with_name("samples.json"),
+        outage=seen("status with the service locator down"),
+    )

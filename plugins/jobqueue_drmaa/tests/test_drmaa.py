@@ -1,9 +1,10 @@
 import json
+from pathlib import Path
 
 import pytest
 
 from jobqueue_core import ConfigError, Failure, Result, SubmitError, make_cluster
-from jobqueue_core.testing import Bench
+from jobqueue_core.testing import Bench, Conformance, Samples
 
 
 @pytest.mark.filterwarnings("error")
@@ -37,3 +38,11 @@ def test_a_library_that_cannot_be_loaded_is_named():
     ) as cluster:
         with pytest.raises(SubmitError, match=r"/no/libdrmaa\.so"):
             cluster.wait_for_workers(1)
+
+
+class TestConformance(Conformance):
+    scheduler = "drmaa"
+    samples = Samples.load(
+        Path(__file__).with_name("samples.json"),
+        outage=Result(1, "", "DrmCommunicationException: code 2: unable to contact qmaster"),
+    )

@@ -2,11 +2,12 @@
 
 import json
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
 from jobqueue_core import CommandError, ConfigError, Failure, Result
-from jobqueue_core.testing import Bench
+from jobqueue_core.testing import Bench, Conformance, Samples
 
 
 def description(**options):
@@ -106,3 +107,11 @@ def test_history_gives_causes():
 
 def test_cancelling_what_has_ended_is_no_failure():
     assert Bench("htcondor").cancel(["1.0"], Result(1, "", "\nJob 1.0 not found\n")).failure is None
+
+
+class TestConformance(Conformance):
+    scheduler = "htcondor"
+    samples = Samples.load(
+        Path(__file__).with_name("samples.json"),
+        outage=Result(1, "", "Error: Can't find address of local schedd"),
+    )

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from jobqueue_core import CommandError, ConfigError, Failure, JobState, Result, Status, make_cluster
-from jobqueue_core.testing import Bench, load_transcripts
+from jobqueue_core.testing import Bench, Conformance, Samples, load_transcripts
 
 SEEN = load_transcripts(Path(__file__).with_name("transcripts.jsonl"))
 VOLCLAVA = {"lsid": SEEN["lsid on volclava"]}
@@ -221,3 +221,10 @@ def test_cancelling_what_has_ended_is_no_failure(case):
 def test_one_real_complaint_fails_a_cancel():
     answer = Result(255, "", "Job <4>: Job has already finished\nJob <5>: User permission denied\n")
     assert Bench("lsf").cancel(["4", "5"], answer).failure is Failure.REFUSED
+
+
+class TestConformance(Conformance):
+    scheduler = "lsf"
+    samples = Samples.load(
+        Path(__file__).with_name("samples.json"), outage=seen("submit with mbatchd frozen")
+    )

@@ -2,11 +2,12 @@
 
 import json
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
 from jobqueue_core import CommandError, ConfigError, Failure, Result
-from jobqueue_core.testing import Bench
+from jobqueue_core.testing import Bench, Conformance, Samples
 
 
 def lines(flag, **options):
@@ -89,3 +90,11 @@ def test_states_and_causes():
     assert bench.commands[0].argv.count("-j") == 5
     with pytest.raises(CommandError):
         bench.status(["1"], Result(25, "", "DB connection error, exiting."))
+
+
+class TestConformance(Conformance):
+    scheduler = "oar"
+    samples = Samples.load(
+        Path(__file__).with_name("samples.json"),
+        outage=Result(25, "", "DB connection error, exiting."),
+    )

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from jobqueue_core import CommandError, ConfigError, Failure, JobState, Result, Status
-from jobqueue_core.testing import Bench, load_transcripts
+from jobqueue_core.testing import Bench, Conformance, Samples, load_transcripts
 
 SEEN = load_transcripts(Path(__file__).with_name("transcripts.jsonl"))
 
@@ -162,3 +162,10 @@ def test_ids_are_cancelled_one_by_one_and_may_be_gone():
     bench = Bench("pbs")
     assert bench.cancel(ids, *answers).failure is None
     assert [command.argv for command in bench.commands] == [["qdel", job_id] for job_id in ids]
+
+
+class TestConformance(Conformance):
+    scheduler = "pbs"
+    samples = Samples.load(
+        Path(__file__).with_name("samples.json"), outage=seen("server down: status")
+    )

@@ -3,7 +3,7 @@
 import pytest
 
 from jobqueue_core import CommandError, ConfigError, Failure, JobState, Result, Status
-from jobqueue_core.testing import Bench
+from jobqueue_core.testing import Bench, Conformance, Samples
 
 
 @pytest.mark.parametrize("scheduler", ["torque", "moab"])
@@ -59,3 +59,29 @@ def test_moabs_states_and_cancel():
         bench.cancel(["7"], Result(1, "", "ERROR: communication error")).failure is Failure.OUTAGE
     )
     assert str(bench.commands[0]) == "canceljob 7"
+
+
+class TestTorque(Conformance):
+    scheduler = "torque"
+    samples = Samples(
+        job_id="4.srv",
+        accepted="4.srv\n",
+        refused=Result(1, "", "qsub: submit error (Unknown queue MSG=requested queue not found)"),
+        array="5[].srv\n",
+        alive=["Job Id: 4.srv\n    job_state = Q\n"],
+        gone=[Result(153, "", "qstat: Unknown Job Id Error 4.srv")],
+        outage=Result(1, "", "cannot connect to server srv (errno=111) Connection refused"),
+    )
+
+
+class TestMoab(Conformance):
+    scheduler = "moab"
+    samples = Samples(
+        job_id="12",
+        accepted="\n12\n",
+        refused=Result(1, "", "ERROR: cannot locate class"),
+        array="\n13\n",
+        alive=['<Data><queue><job JobID="12" State="Idle"/></queue></Data>'],
+        gone=["<Data></Data>", "<Data></Data>"],
+        outage=Result(1, "", "ERROR: communication error"),
+    )

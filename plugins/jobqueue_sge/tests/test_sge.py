@@ -1,11 +1,12 @@
 """Answers are as Son of Grid Engine 8.1.9 printed them, less the fields that nobody reads."""
 
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
 from jobqueue_core import CommandError, ConfigError, Failure, JobState, Result
-from jobqueue_core.testing import Bench
+from jobqueue_core.testing import Bench, Conformance, Samples
 
 SITE = {
     "qconf -spl": "mpi\nthreaded\n",
@@ -128,3 +129,8 @@ def test_cancelling_what_has_ended_is_no_failure():
     assert Bench("sge").cancel(["1", "9"], Result(1, gone)).failure is None
     denied = Result(1, gone + "you do not have the necessary privileges\n")
     assert Bench("sge").cancel(["1", "9", "3"], denied).failure is Failure.REFUSED
+
+
+class TestConformance(Conformance):
+    scheduler = "sge"
+    samples = Samples.load(Path(__file__).with_name("samples.json"), outage=DOWN)

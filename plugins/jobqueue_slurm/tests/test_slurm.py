@@ -1,11 +1,12 @@
 """Answers are as Slurm 22.05 printed them, or for federations and limits as its manual has them."""
 
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
 from jobqueue_core import CommandError, ConfigError, Failure, JobState, Result, Status
-from jobqueue_core.testing import Bench
+from jobqueue_core.testing import Bench, Conformance, Samples
 
 
 def header(**options):
@@ -156,3 +157,11 @@ def test_states(row, state, reason, code):
 def test_nonsense_is_no_answer(answer):
     with pytest.raises(CommandError):
         Bench("slurm").status(["15", "16"], answer)
+
+
+class TestConformance(Conformance):
+    scheduler = "slurm"
+    samples = Samples.load(
+        Path(__file__).with_name("samples.json"),
+        outage=Result(1, "", "error: Unable to contact slurm controller (connect failure)"),
+    )

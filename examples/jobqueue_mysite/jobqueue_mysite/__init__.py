@@ -1,0 +1,1 @@
+"""An imaginary site. Its users write ``make_cluster("mysite", cores=4)``."""

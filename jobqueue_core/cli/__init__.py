@@ -1,0 +1,1 @@
+"""The ``jobqueue`` command. Only the commands that need distributed import it."""

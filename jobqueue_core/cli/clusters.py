@@ -1,0 +1,139 @@
+"""``ps``, ``logs`` and ``cleanup``: this user's clusters, as their ledgers tell of them."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shutil
+import socket
+import sys
+from typing import Any
+
+import click
+
+from jobqueue_core.batch import log_index
+from jobqueue_core.batch.commands import Commands
+from jobqueue_core.batch.ledger import Ledger
+from jobqueue_core.batch.sweep import Survey, Sweep
+from jobqueue_core.cli import output
+from jobqueue_core.errors import JobqueueError, suggest
+from jobqueue_core.fleet.actions import Rejected
+
+_COLUMNS = ["cluster", "scheduler", "host", "owner", "job", "state", "reason"]
+
+
+@click.command()
+@output.json_flag
+def ps(as_json: bool) -> None:
+    """List your clusters, and their jobs with states and reasons."""
+    rows = []
+    for ledger in Ledger.all():
+        cluster: dict[str, Any] = dict.fromkeys(_COLUMNS) | {"cluster": ledger.path.name}
+        try:
+            facts = ledger.facts()
+            cluster |= {key: facts[key] for key in ("scheduler", "host")}
+            cluster |= {"cluster": facts["name"], "owner": ledger.owner()}
+            rows += [cluster | job for job in _jobs(ledger) or [{}]]
+        except JobqueueError as error:
+            rows.append(cluster | {"reason": str(error)})
+    output.show(_COLUMNS, rows, as_json=as_json)
+
+
+def _jobs(ledger: Ledger) -> list[dict[str, Any]]:
+    blueprint, entries = ledger.blueprint(), [entry for entry in ledger.entries() if entry.ids]
+    commands = Commands(blueprint)
+    arrays: dict[str, str] = {}
+    for entry in entries:
+        try:
+            accepted = commands.accepted(blueprint.job(entry.tag, entry.size), entry.ids)
+            arrays |= dict.fromkeys(accepted.element_ids, accepted.array_id or "")
+        except JobqueueError:  # What a failed submission left.
+            arrays |= dict.fromkeys(entry.ids, "")
+    asked = [job_id for entry in entries for job_id in entry.ids]
+    statuses = commands.poll(asked) if blueprint.plugins.has("query_status") else None
+    if statuses is None or isinstance(statuses, Rejected):
+        reason = statuses.message if statuses else "the plugin has no status hook"
+        return [{"job": job_id, "state": "unknown", "reason": reason} for job_id in arrays]
+    found = {
+        job_id: statuses.get(job_id) or statuses.get(array) for job_id, array in arrays.items()
+    }
+    return [{"job": i, "state": str(s.state), "reason": s.reason} for i, s in found.items() if s]
+
+
+@click.command()
+@click.argument("job", required=False)
+@click.option("--path", is_flag=True, help="Print only where it is, as for tail -f.")
+def logs(job: str | None, path: bool) -> None:
+    """Print the log of a job, by default of your latest."""
+    known = log_index.logs()
+    job = job or next(reversed(known), "")
+    if job not in known:
+        raise JobqueueError(f"No job {job + ' ' if job else ''}is on record.{suggest(job, known)}")
+    log = next((p for p in (known[job], known[job].with_suffix(".out")) if p.exists()), None)
+    if log is None:
+        raise JobqueueError(f"Job {job} has no log at {known[job]}. It may not have started.")
+    if path:
+        click.echo(log)
+    else:
+        with log.open("rb") as file:
+            shutil.copyfileobj(file, sys.stdout.buffer)
+
+
+@click.command()
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@click.option("--dry-run", is_flag=True, help="Only show what would be done.")
+@click.option("--crashed", metavar="HOST", multiple=True, help="Vouch that this host went down.")
+def cleanup(yes: bool, dry_run: bool, crashed: tuple[str, ...]) -> None:
+    """Cancel the jobs that dead clusters left behind."""
+    plans, clean = [], True
+    for ledger in Ledger.all():
+        try:
+            if plan := _plan(ledger, crashed):
+                plans.append(plan)
+        except JobqueueError as error:
+            click.echo(f"Skipping {ledger.path.name}: {error}", err=True)
+            clean = False
+    if not plans:
+        click.echo("Nothing to clean up.")
+    elif not dry_run:
+        _ = yes or click.confirm("Go ahead?", abort=True)
+        for sweep, survey in plans:
+            clean &= sweep.carry_out(survey)
+        click.echo("Done." if clean else "Some jobs are left. Try again later.")
+    if not clean:
+        raise click.exceptions.Exit(1)
+
+
+def _plan(ledger: Ledger, crashed: tuple[str, ...]) -> tuple[Sweep, Survey] | None:
+    facts, owner = ledger.facts(), ledger.owner()
+    name, host = facts["name"], facts["host"]
+    if owner == "alive" or (
+        owner == "elsewhere" and host in crashed and _answers(facts["address"])
+    ):
+        click.echo(f"{name}: alive, left alone.")
+        return None
+    if owner == "elsewhere" and host not in crashed:
+        click.echo(
+            f"{name}: started on {host}, left alone. Run this there, or add --crashed {host}."
+        )
+        return None
+    sweep = Sweep(ledger)
+    survey = sweep.survey(verify=True)
+    ids = " ".join(i for found in survey.values() if isinstance(found, tuple) for i in found)
+    if ids and not sweep.can_search:
+        survey = dict.fromkeys(survey, ())
+        deed = f"cannot tell whether {ids} are still its jobs. Cancel them yourself, or let them "
+        deed += "exit as they start"
+    elif any(isinstance(found, Rejected) for found in survey.values()):
+        deed = "the scheduler does not answer"
+    else:
+        deed = f"will cancel {ids}" if ids else "no jobs are left"
+    click.echo(f"{name}: dead; {deed}. Its keys will be removed.")
+    return sweep, survey
+
+
+def _answers(address: str) -> bool:
+    if where := re.fullmatch(r"\w+://(.+):(\d+)", address):
+        with contextlib.suppress(OSError), socket.create_connection((where[1], int(where[2])), 3):
+            return True
+    return False

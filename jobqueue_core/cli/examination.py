@@ -1,0 +1,233 @@
+"""The doctor's steps. Each returns what it found, or raises with the cause and the remedy."""
+
+# Client has no annotations.
+# mypy: allow-untyped-calls
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import shlex
+import shutil
+import socket
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from dask.utils import format_bytes
+from distributed import Client
+
+from jobqueue_core import JobqueueError, JobRecord, make_cluster
+from jobqueue_core.batch.commands import Commands
+from jobqueue_core.batch.gather import draw_up
+from jobqueue_core.cli import probe
+from jobqueue_core.cluster import network
+from jobqueue_core.cluster.explain import with_log
+from jobqueue_core.fleet.actions import Cancel, Rejected
+from jobqueue_core.fleet.health import AFRESH
+
+_Value = TypeVar("_Value")
+
+
+class Examination(contextlib.ExitStack):
+    def __init__(self, scheduler: str, options: dict[str, Any], patience: float) -> None:
+        super().__init__()
+        self._scheduler, self._options, self._patience = scheduler, options, patience
+        self.steps: dict[str, Callable[[], str]] = {
+            "options": self._check_options,
+            "commands": self._check_commands,
+            "acceptance": self._check_acceptance,
+            "start": self._check_start,
+            "versions": self._check_versions,
+            "shared folder": self._check_folder,
+            "network": self._check_network,
+            "TLS": self._check_connection,
+            "resources": self._check_resources,
+            "task": self._check_task,
+            "cancelling": self._check_cancelling,
+        }
+
+    def _check_options(self) -> str:
+        draft = draw_up(self._scheduler, self._options)
+        # A second port on every interface tells a blocked port from a wrong network.
+        addresses, listen_on = network.addresses(), ""
+        if network.scheduler_keywords(draft.settings)["host"] == "127.0.0.1":
+            addresses, listen_on = {"loopback": "127.0.0.1"}, "127.0.0.1"
+        spare = self.enter_context(socket.create_server((listen_on, 0))).getsockname()[1]
+        self._targets = {f"{address}:{spare}": name for name, address in addresses.items()}
+        script, variables = draft.settings.script, draft.variables(draft.job())
+        python = script.python or shlex.quote(sys.executable)
+        code = shlex.quote(Path(probe.__file__).read_text())
+        command = [
+            f'JQ_CORES="{variables.cores}" JQ_MEMORY="{variables.memory}" JQ_FOLDER="$jq_folder"',
+            "export JQ_CORES JQ_MEMORY JQ_FOLDER",
+            f'{python} -c {code} "${{jq_scheduler#*://}}" {" ".join(self._targets)} || exit',
+        ]
+        ours = {
+            "job_extra_directives": draft.settings.job.job_extra_directives,
+            "job_script_prologue": [*script.job_script_prologue, *command],
+            "n_workers": 0,
+            "replace": False,
+            "silence_logs": "critical",
+        }
+        cluster = make_cluster(self._scheduler, **self._options | ours)
+        self._cluster = cluster
+        self.callback(cluster.close)
+        self._blueprint = cluster._blueprint
+        return f"the Dask scheduler listens at {cluster.scheduler_address}"
+
+    def _check_commands(self) -> str:
+        submit = self._blueprint.submit_command(self._blueprint.job())
+        cancel = Commands(self._blueprint).cancel_commands(["1"])[0]
+        found = {}
+        for option, command in (("--submit-command", submit), ("--cancel-command", cancel)):
+            found[option] = shutil.which(command.argv[0])
+            if not found[option]:
+                advice = f"Run this on a login node, or set {option}."
+                raise JobqueueError(f"{command.argv[0]} is not on the PATH. {advice}")
+        return ", ".join(dict.fromkeys(map(str, found.values())))
+
+    def _check_acceptance(self) -> str:
+        self._cluster.scale(jobs=1)
+        try:
+            return f"job {self._until(lambda: self._cluster.jobs, 'No job was accepted')[0].id}"
+        except JobqueueError as error:
+            advice = (
+                "Mend --queue, --account or the size, or drop a line with --job-directives-skip."
+            )
+            raise JobqueueError(f"{error}\n{advice}") from None
+
+    def _check_start(self) -> str:
+        job = self._until(lambda: self._job.started_at and self._job, "The job did not start")
+        assert job
+        assert job.started_at
+        return f"after {(job.started_at - job.submitted_at).total_seconds():.0f} s in the queue"
+
+    def _check_versions(self) -> str:
+        try:
+            self._facts = self._until(self._probe_report, "The job's Python did not report")
+        except JobqueueError as error:
+            raise JobqueueError(f"{error}\nMend --python or --job-script-prologue.") from None
+        theirs = self._facts["versions"]
+        ours = {name: probe.version(name) for name in ("dask", "distributed")}
+        ours["Python"] = f"{sys.version_info[0]}.{sys.version_info[1]}"
+        if differences := [
+            f"{n} {theirs[n] or 'missing'} (here {v})" for n, v in ours.items() if v != theirs[n]
+        ]:
+            advice = "Set --python, or load the same environment with --job-script-prologue."
+            raise JobqueueError(f"The node has {', '.join(differences)}. {advice}")
+        return ", ".join(f"{name} {version}" for name, version in theirs.items())
+
+    def _check_folder(self) -> str:
+        folder = self._blueprint.folder.path.parent
+        if self._facts["sees_folder"]:
+            return f"the node sees {folder}"
+        if self._blueprint.variables(self._blueprint.job()).inputs:
+            return "none, so files are transferred"
+        raise JobqueueError(f"The node cannot see {folder}. Set --shared-temp-directory.")
+
+    def _check_network(self) -> str:
+        interface, present = self._blueprint.settings.worker.interface, self._facts["interfaces"]
+        if interface and interface not in present:
+            raise JobqueueError(
+                f"The node has no {interface}, only {', '.join(present)}. Set --interface."
+            )
+        target = self._cluster._contact.address.partition("://")[2]
+        reached = {t: name for t, name in self._targets.items() if t in self._facts["reached"]}
+        if target in self._facts["reached"]:
+            names = ", ".join(reached.values()) or "none"
+            return f"the node reaches {target}; other ports are open on: {names}"
+        host, _, port = target.rpartition(":")
+        others = [name for other, name in reached.items() if not other.startswith("127.")]
+        if any(other.startswith(f"{host}:") for other in reached):
+            advice = f"Port {port} is blocked, though others are open. Set --scheduler-port."
+        elif others:
+            advice = f"It does reach {' and '.join(others)}. Set --scheduler-interface."
+        else:
+            advice = (
+                "Nor any other address here. Ask which ports are open, and set --scheduler-port."
+            )
+        raise JobqueueError(f"The node cannot reach {target}. {advice}")
+
+    def _check_connection(self) -> str:
+        workers = self._blueprint.shape.processes
+        self._until(lambda: len(self._workers) >= workers, "The workers did not connect")
+        encrypted = self._cluster.security.require_encryption
+        return f"{workers} connected {'with TLS' if encrypted else 'WITHOUT TLS, as asked'}"
+
+    def _check_resources(self) -> str:
+        used = {
+            "cores": sum(worker["nthreads"] for worker in self._workers),
+            "memory": sum(worker["memory_limit"] for worker in self._workers),
+        }
+        findings = []
+        for name, show in (("cores", str), ("memory", format_bytes)):
+            granted = int(self._facts[name]) if self._facts[name].isdecimal() else 0
+            said = f"{show(granted)} granted" if granted else "the scheduler does not say"
+            findings.append(f"{name}: {show(used[name])} used, {said}")
+            if 0 < granted < used[name]:
+                advice = (
+                    f"Lower --{name}, or see which directive is missing with `jobqueue script`."
+                )
+                raise JobqueueError(f"{findings[-1]}. {advice}")
+        return "; ".join(findings)
+
+    def _check_task(self) -> str:
+        try:
+            with Client(self._cluster, set_as_default=False) as client:
+                return f"ran on {client.submit(socket.gethostname).result(self._patience)}"
+        except (OSError, TimeoutError) as error:
+            advice = "This host must reach the workers too: set --interface or --worker-port."
+            raise JobqueueError(f"No result came back ({error!r}). {advice}") from None
+
+    def _check_cancelling(self) -> str:
+        commands, job_id = Commands(self._blueprint), self._job.id
+        problem = commands.cancel(Cancel((job_id,)))
+        if not problem and self._blueprint.policy.can_poll:
+            answer = commands.poll([job_id])
+            problem = answer if isinstance(answer, Rejected) else None
+        if problem:
+            raise JobqueueError(f"{problem.message}\nCheck that command, or set --cancel-command.")
+        self._until(lambda: not self._workers, "The job outlived its cancel", fragile=False)
+        return "the job has ended"
+
+    @property
+    def _job(self) -> JobRecord:
+        return self._cluster.jobs[0]
+
+    @property
+    def _workers(self) -> list[dict[str, Any]]:
+        return list(self._cluster.scheduler_info["workers"].values())
+
+    def _probe_report(self) -> dict[str, Any]:
+        for log in (self._job.log_path, self._job.log_path.with_suffix(".out")):
+            with contextlib.suppress(OSError):
+                if report := re.search(rb"(?m)^jobqueue probe: (.*)\n", log.read_bytes()):
+                    return dict(json.loads(report[1]))
+        return {}
+
+    def _until(
+        self, condition: Callable[[], _Value], failure: str, *, fragile: bool = True
+    ) -> _Value:
+        """If ``fragile``, the end of the job is the end of the wait."""
+        deadline = time.monotonic() + self._patience
+        while not (value := condition()):
+            trouble = self._cluster._fleet.health.trouble if fragile else None
+            if trouble and not (value := condition()):
+                message = trouble.message.removesuffix(AFRESH).strip()
+                raise JobqueueError(
+                    with_log(message, self._job.log_path) if trouble.log_of else message
+                )
+            if time.monotonic() > deadline:
+                jobs = self._cluster.jobs
+                standing = (
+                    f" It is {jobs[0].state} ({jobs[0].reason or 'no reason given'})."
+                    if jobs
+                    else ""
+                )
+                raise JobqueueError(f"{failure} within {self._patience:g} s (--wait).{standing}")
+            time.sleep(0.05)
+        return value

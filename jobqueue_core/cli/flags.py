@@ -1,0 +1,68 @@
+"""Commands that take a scheduler's name, and each of its options as a flag."""
+
+from __future__ import annotations
+
+import contextlib
+import typing
+from collections.abc import Sequence
+from typing import Any
+
+import click
+import yaml
+
+from jobqueue_core.batch.blueprint import schema_of
+from jobqueue_core.batch.detection import default_scheduler
+from jobqueue_core.batch.gather import behind_profiles
+from jobqueue_core.batch.plugins import Plugins
+from jobqueue_core.errors import JobqueueError
+from jobqueue_core.options.fields import Field
+from jobqueue_core.options.settings import Schema
+
+_PREFIX = "option_"
+
+
+class ClusterCommand(click.Command):
+    """Calls its function with ``scheduler`` and ``options``, beside its own parameters."""
+
+    def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
+        named = args.pop(0) if args and not args[0].startswith("-") else None
+        schema = Schema()
+        with contextlib.suppress(*[JobqueueError] * bool({"-h", "--help"} & set(args))):
+            context.meta["scheduler"] = named or default_scheduler()
+            schema = schema_of(Plugins(behind_profiles(context.meta["scheduler"])[0]))
+        own = {parameter.name for parameter in self.params}
+        fields = [Field("config_name", str, None, "A further section of the Dask config.")]
+        fields += (f for f in schema.fields.values() if f.type is not Any and f.name not in own)
+        context.meta["flags"] = list(map(_flag, fields))
+        return super().parse_args(context, args)
+
+    def get_params(self, context: click.Context) -> list[click.Parameter]:
+        return [*super().get_params(context), *context.meta.get("flags", ())]
+
+    def collect_usage_pieces(self, context: click.Context) -> list[str]:
+        return ["[SCHEDULER]", "[OPTIONS]"]
+
+    def invoke(self, context: click.Context) -> Any:
+        values = {n: context.params.pop(n) for n in list(context.params) if n.startswith(_PREFIX)}
+        given = {n.removeprefix(_PREFIX): v for n, v in values.items() if v not in (None, ())}
+        context.params.update(scheduler=context.meta["scheduler"], options=given)
+        return super().invoke(context)
+
+
+def _flag(field: Field) -> click.Option:
+    flag, name = field.name.replace("_", "-"), _PREFIX + field.name
+    origin, help_text = typing.get_origin(field.type), field.help.replace("`", "")
+    if bool in (field.type, *typing.get_args(field.type)):
+        return click.Option([f"--{flag}/--no-{flag}", name], default=None, help=help_text)
+    if origin is dict:
+        return click.Option([f"--{flag}", name], type=_mapping, metavar="YAML", help=help_text)
+    multiple = origin in (list, tuple, Sequence)
+    help_text += " Repeat it for more." * multiple
+    return click.Option([f"--{flag}", name], multiple=multiple, metavar="VALUE", help=help_text)
+
+
+def _mapping(text: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise ValueError(f"write a mapping such as '{{port: 8786}}': {error}") from error

@@ -1,0 +1,58 @@
+"""Tables for people, and JSON for programs."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+_COLOURS = {"running": "green", "alive": "green", "draining": "yellow", "held": "yellow"}
+_COLOURS |= dict.fromkeys(("failed", "stuck", "dead"), "red")
+
+
+def table(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> Table:
+    shown = Table(box=None, pad_edge=False)
+    for column in columns:
+        shown.add_column(column.upper(), overflow="fold")
+    for row in rows:
+        shown.add_row(*(_cell(row[column]) for column in columns))
+    return shown
+
+
+def console() -> Console:
+    """In a pipe it has no colour, and folds no line."""
+    return Console(width=None if Console().is_terminal else 10_000)
+
+
+def show(
+    columns: Sequence[str], rows: Sequence[Mapping[str, Any]], *, as_json: bool = False
+) -> None:
+    if as_json:
+        click.echo(json.dumps(rows, indent=2, default=str))
+        return
+    screen = console()
+    with screen.capture() as captured:
+        screen.print(table(columns, rows))
+    click.echo(re.sub(r" +\n", "\n", captured.get()), nl=False)
+
+
+def _cell(value: object) -> Text:
+    if isinstance(value, bool):
+        value = "yes" if value else "no"
+    text = (
+        ", ".join(map(str, value))
+        if isinstance(value, list)
+        else ""
+        if value is None
+        else str(value)
+    )
+    # As Text, it is never read as markup. The scheduler's words may hold terminal codes too.
+    return Text(re.sub(r"[\0-\x1f\x7f]", " ", text), style=_COLOURS.get(text, ""))

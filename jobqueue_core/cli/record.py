@@ -1,0 +1,127 @@
+"""``record``: saves what a real scheduler says, as samples for the kit or for a bug report."""
+
+from __future__ import annotations
+
+import contextlib
+import getpass
+import re
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from jobqueue_core.batch import transport
+from jobqueue_core.batch.desk import Desk
+from jobqueue_core.batch.gather import draw_up
+from jobqueue_core.batch.samples import Samples
+from jobqueue_core.cli.flags import ClusterCommand
+from jobqueue_core.errors import ConfigError, SubmitError
+from jobqueue_core.fleet.actions import Accepted, Cancel, Forget, Rejected
+from jobqueue_core.model import Command, Result
+
+_PROBE = {"job_script_prologue": ["sleep 120", "exit 0"]}
+_LOOKS_FOR_THE_END = 30
+
+
+@click.command(cls=ClusterCommand)
+@click.option("--output", "-o", type=click.File("w", lazy=True), default="-", help="File to write.")
+def record(scheduler: str, options: dict[str, Any], output: Any) -> None:
+    """Submit and cancel a few probe jobs, and save what the scheduler says."""
+    output.write(anonymous(_Recorder(scheduler, options | _PROBE).samples().to_json()))
+    click.echo("Your names and this host's were replaced. Read it before you share it.", err=True)
+
+
+def anonymous(text: str) -> str:
+    host, full_name = socket.gethostname(), socket.getfqdn()
+    names = {
+        str(Path.cwd()): "/project",
+        sys.executable: "python",
+        str(Path.home()): "/home/user",
+        full_name: "host",
+        full_name.partition(".")[2]: "example.org",
+        host: "host",
+        host.partition(".")[0]: "host",
+        getpass.getuser(): "user",
+    }
+    pattern = "|".join(
+        map(re.escape, sorted((n for n in names if len(n) > 1), key=len, reverse=True))
+    )
+    # JSON writes a line's end as \n, whose letter is no part of the next word.
+    return re.sub(
+        rf"(?:(?<=\\[nt])|(?<![A-Za-z0-9]))(?:{pattern})(?![A-Za-z0-9])",
+        lambda m: names[m[0]],
+        text,
+    )
+
+
+class _Recorder:
+    def __init__(self, scheduler: str, options: dict[str, Any]) -> None:
+        self._scheduler, self._options = scheduler, options
+        self._heard: list[Result] = []
+
+    def samples(self) -> Samples:
+        found: dict[str, Any] = {}
+        with self._desk() as desk:
+            found["site"] = {str(result.command): result for result in self._take()}
+            cluster_id, policy = desk.blueprint.cluster_id, desk.blueprint.policy
+            answer = desk.submit(f"{cluster_id}-1", 1)
+            if isinstance(answer, Rejected):
+                raise SubmitError(f"The probe job was not accepted. {answer.message}")
+            found |= {"job_id": answer.job_ids[0], "accepted": self._take()[0]}
+            found |= self._follow(desk, answer)
+            if policy.max_array_size > 1:
+                accepted = isinstance(desk.submit(f"{cluster_id}-2", 2), Accepted)
+                found["array"] = self._take()[0] if accepted else None
+        with contextlib.suppress(ConfigError), self._desk(queue="no-such-queue") as desk:
+            self._take()
+            tag = f"{desk.blueprint.cluster_id}-1"
+            if isinstance(desk.submit(tag, 1), Rejected):
+                found["refused"] = self._take()[0]
+                desk.forget([Forget(tag, 1)])
+        return Samples(**found)
+
+    def _follow(self, desk: Desk, job: Accepted) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        can_poll = desk.blueprint.policy.can_poll
+        if can_poll:
+            desk.commands.poll(job.job_ids)
+            found["alive"] = self._take()
+        desk.commands.cancel(Cancel(job.job_ids))
+        for _ in range(_LOOKS_FOR_THE_END * can_poll):
+            time.sleep(2)
+            self._take()
+            statuses = desk.commands.poll(job.job_ids)
+            status = None if isinstance(statuses, Rejected) else statuses.get(job.job_ids[0])
+            if status is None or status.state.ended:
+                found["gone"] = self._take()
+                desk.commands.cancel(Cancel(job.job_ids))
+                found["cancel_gone"] = self._heard[0]
+                break
+        self._take()
+        return found
+
+    @contextlib.contextmanager
+    def _desk(self, **more: Any) -> Iterator[Desk]:
+        """With the same care for its jobs as a cluster has."""
+        from distributed.security import Security
+
+        from jobqueue_core.cluster.custody import Custody
+
+        blueprint = draw_up(self._scheduler, self._options | more, self._execute)
+        custody = Custody(blueprint, lambda: False)
+        try:
+            yield custody.begin("recorder", "tcp://127.0.0.1:0", Security(), "tcp")
+        finally:
+            custody.sweep()
+
+    def _execute(self, command: Command, timeout: float) -> Result:
+        self._heard.append(transport.run(command, timeout))
+        return self._heard[-1]
+
+    def _take(self) -> list[Result]:
+        heard, self._heard = self._heard, []
+        return heard

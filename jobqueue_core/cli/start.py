@@ -1,0 +1,67 @@
+"""``start``: a cluster in the foreground."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from typing import TYPE_CHECKING, Any
+
+import click
+from rich.live import Live
+
+from jobqueue_core import make_cluster
+from jobqueue_core.cli import output
+from jobqueue_core.cli.flags import ClusterCommand
+
+if TYPE_CHECKING:
+    from jobqueue_core import JobqueueCluster
+
+_COLUMNS = ["job", "state", "workers", "reason"]
+
+
+@click.command(cls=ClusterCommand)
+@click.option("--jobs", type=click.IntRange(0), help="Keep this many jobs. By default, one.")
+@click.option("--maximum-jobs", type=click.IntRange(1), help="Adapt, up to this many jobs.")
+@click.option("--minimum-jobs", type=click.IntRange(0), help="Adapt, down to this many jobs.")
+def start(scheduler: str, options: dict[str, Any], jobs: int | None, **bounds: int | None) -> None:
+    """Run a cluster until Ctrl-C, for other processes to connect to."""
+    adapts = any(bound is not None for bound in bounds.values())
+    if adapts and jobs is not None:
+        raise click.UsageError("Give either --jobs, or bounds to adapt within.")
+    with make_cluster(scheduler, **options) as cluster, contextlib.suppress(KeyboardInterrupt):
+        if adapts:
+            cluster.adapt(**bounds)
+        elif jobs is not None or not cluster._fleet.target:
+            cluster.scale(jobs=1 if jobs is None else jobs)
+        click.echo(f"Connect with: Client(jobqueue_core.connect({cluster.name!r}))")
+        click.echo(f"Dashboard:    {cluster.dashboard_link}")
+        _follow(cluster)
+
+
+def _follow(cluster: JobqueueCluster) -> None:
+    """A live table on a terminal, and a line for each change in a pipe."""
+    screen = output.console()
+    before: dict[str, dict[str, Any]] = {}
+    with (
+        Live(console=screen, auto_refresh=False)
+        if screen.is_terminal
+        else contextlib.nullcontext() as live
+    ):
+        while cluster.status.name != "closed":
+            rows = {
+                job.id: dict(
+                    zip(_COLUMNS, (job.id, job.state, len(job.workers), job.reason), strict=True)
+                )
+                for job in cluster.jobs
+            }
+            if live:
+                live.update(output.table(_COLUMNS, rows.values()), refresh=True)
+            else:
+                for row in (row for job_id, row in rows.items() if row != before.get(job_id)):
+                    click.echo(
+                        "job {job}: {state}, {workers} workers  {reason}".format(**row).rstrip()
+                    )
+            before = rows
+            if cluster._driver and cluster._fleet.health.gave_up:
+                cluster.wait_for_workers(1)  # Raises the cause, if no worker is left.
+            time.sleep(0.5)

@@ -1,0 +1,19 @@
+import os
+import shlex
+import sys
+from pathlib import Path
+
+COMMANDS = {
+    "lsf": "bsub bjobs bkill lsid bparams",
+    "pbs": "qsub qstat qdel qselect",
+    "cobalt": "qsub qstat qdel",
+}
+
+
+def install_standin(scheduler, folder):
+    """Writes its commands to ``folder``, and returns the variables that put them to use."""
+    program = shlex.join([sys.executable, str(Path(__file__).with_name("standin.py")), scheduler])
+    for command in COMMANDS[scheduler].split():
+        (folder / command).write_text(f'#!/bin/sh\nexec {program} {command} "$@"\n')
+        (folder / command).chmod(0o700)
+    return {"PATH": f"{folder}:{os.environ['PATH']}", "STANDIN_STATE": str(folder)}
