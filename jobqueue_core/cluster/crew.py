@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from dask.utils import format_bytes
 from distributed import Scheduler, SchedulerPlugin
 from distributed.core import Status
 from distributed.scheduler import TaskState, WorkerState
@@ -16,6 +17,7 @@ from distributed.scheduler import TaskState, WorkerState
 from jobqueue_core.errors import JobFailedError
 
 _CHECK_INTERVAL = 0.1
+_LEAST_MEMORY = 200 * 2**20
 _ATTEMPTS_AT_A_LONG_TASK = 3
 
 
@@ -39,7 +41,7 @@ class Crew(SchedulerPlugin):
         self._names: dict[str, dict[str, str]] = {}
         self._key_of: dict[str, str] = {}
         self._transitions_seen = 0
-        self._warn = warn
+        self._warn, self._warned_of_memory = warn, False
         self._times_cut_short: WeakKeyDictionary[TaskState, int] = WeakKeyDictionary()
         scheduler.add_plugin(self)
 
@@ -49,6 +51,13 @@ class Crew(SchedulerPlugin):
             key = self._key_of[worker] = "-".join(name.split("-")[:3])
             self._names.setdefault(key, {})[worker] = name
             self._on_change(key, tuple(self._names[key].values()))
+            limit = scheduler.workers[worker].memory_limit or _LEAST_MEMORY
+            if limit < _LEAST_MEMORY and not self._warned_of_memory:
+                self._warned_of_memory = True
+                self._warn(
+                    f"A worker has only {format_bytes(limit)} of memory, hardly enough to start. "
+                    "It will pause or restart rather than work. Raise memory=, or lower processes=."
+                )
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
         if key := self._key_of.pop(worker, None):
@@ -159,10 +168,11 @@ class Crew(SchedulerPlugin):
             # Dask's own close would wait half a minute for tasks that nobody will collect.
             message = {"op": "close", "reason": "jobqueue-dismissed", "executor_wait": False}
             self.scheduler.worker_send(ws.address, message)
-            # As "expected", so that its tasks are not blamed for killing it.
-            await self.scheduler.remove_worker(
-                ws.address, stimulus_id=_stimulus(), expected=True, close=False
-            )
+            if ws.processing or not self.scheduler.running:
+                # As "expected", so that no task is blamed for killing it, and no loss is an error.
+                await self.scheduler.remove_worker(
+                    ws.address, stimulus_id=_stimulus(), expected=True, close=False
+                )
 
     def fail_waiting_tasks(self, error: Exception) -> None:
         exception = pickle.dumps(error)
@@ -211,9 +221,10 @@ class Crew(SchedulerPlugin):
         copying = asyncio.ensure_future(
             self.scheduler.retire_workers(addresses, close_workers=False, remove=False)
         )
-        try:
-            while not copying.done() and may_stay():
-                await asyncio.wait([copying], timeout=_CHECK_INTERVAL)
-            return copying.done() and len(copying.result()) == len(addresses)
-        finally:
-            copying.cancel()
+        # If time runs out, it ends by itself as the workers go.
+        copying.add_done_callback(lambda done: done.cancelled() or done.exception())
+        while not copying.done() and may_stay():
+            await asyncio.wait([copying], timeout=_CHECK_INTERVAL)
+        return (
+            copying.done() and not copying.exception() and len(copying.result()) == len(addresses)
+        )

@@ -182,6 +182,11 @@ def test_scaling_down_by_name_gives_up_that_very_job(start):
     assert [job.state for job in cluster.jobs] == ["completed", "running"]
 
 
+def test_workers_with_too_little_memory_to_work_are_pointed_out(start, caplog):
+    start(memory="40MiB", memory_terminate=False, n_workers=1)
+    wait_until(lambda: "only 40.00 MiB of memory" in caplog.text)
+
+
 def test_records_are_read_only(start):
     cluster = start(n_workers=1, walltime="1h", **NEVER_STARTS)
     (job,) = wait_until(lambda: [job for job in cluster.jobs if job.started_at])

@@ -75,6 +75,12 @@ def declare_options() -> type:
 
 
 @hookimpl
+def inspect_site(job: JobSpec) -> dict[str, object]:
+    # A job that asks for no memory gets 128 MB, in which a worker only pauses.
+    return {} if "memory" in job.user_settings else {"memory": f"{job.cores}GiB"}
+
+
+@hookimpl
 def directive_syntax() -> Syntax:
     return Syntax(prefix="", settings=_SETTINGS, bare_walltimes=("S",))
 

@@ -29,6 +29,10 @@ def test_the_description_and_the_script_are_both_shown():
     assert bench.walltime == timedelta(seconds=90)
 
 
+def test_the_default_memory_is_enough_for_workers():
+    assert "RequestMemory = 2048" in description(cores=2)
+
+
 def test_a_users_keys_replace_ours_but_their_files_join_ours():
     own = {"request_memory": "9 GB", "transfer_input_files": "env.tar", "+MaxRuntime": 600}
     lines = description(memory="4GiB", job_extra_directives=own, job_directives_skip=["Nothing"])
