@@ -64,13 +64,13 @@ async def queue(jobs, arrays):
         watcher = asyncio.ensure_future(watch_loop(stalls))
         start = time.perf_counter()
         cluster.scale(jobs=int(jobs))
-        await until(lambda: len(cluster._fleet.roster.jobs) == int(jobs))
+        await until(lambda: len(cluster._pools[0].fleet.roster.jobs) == int(jobs))
         seconds = time.perf_counter() - start
         await asyncio.sleep(3)  # Through a few polls.
         memory = psutil.Process().memory_full_info().uss / 2**20 - before
         start = time.perf_counter()
         cluster.scale(0)
-        await until(lambda: cluster._fleet.empty)
+        await until(lambda: cluster._pools[0].fleet.empty)
         seconds += time.perf_counter() - start
         watcher.cancel()
     return {"seconds": seconds, "memory": memory, "stall": 1000 * stalls[0]}
@@ -80,9 +80,9 @@ async def churn():
     async with make_cluster("slurm", asynchronous=True, **HERE) as cluster:
         for thousands in range(1, 101):
             cluster.scale(jobs=1000)
-            await until(lambda: len(cluster._fleet.roster.jobs) == 1000)
+            await until(lambda: len(cluster._pools[0].fleet.roster.jobs) == 1000)
             cluster.scale(0)
-            await until(lambda: cluster._fleet.empty)
+            await until(lambda: cluster._pools[0].fleet.empty)
             if thousands == 10:
                 early = mebibytes()
         return {"growth": mebibytes() - early}

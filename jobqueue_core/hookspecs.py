@@ -156,7 +156,7 @@ def inspect_site(job: JobSpec) -> Dialogue[Mapping[str, object]]:
     """Values that the site itself can give for options. Every plugin is asked, once.
 
     They replace defaults, never what the user set. The scheduler's commands may be missing:
-    leave out what cannot be learned.
+    leave out what cannot be learned. A value for ``launcher`` buys jobs of several nodes.
     """
 
 

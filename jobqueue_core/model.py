@@ -107,7 +107,7 @@ class JobSpec:
     """``<cluster id>-<serial number>``: belongs to this submission alone, and is never reused."""
     cores: int = 1
     memory: int | None = None
-    """Bytes, for the whole job."""
+    """Bytes. Like ``cores`` and ``gpus``, it is for each node."""
     walltime: timedelta | None = None
     queue: str | None = None
     project: str | None = None
@@ -229,6 +229,8 @@ class Variables:
     cores: str = ""
     memory: str = ""
     """Bytes. Zero means unknown."""
+    nodes: str = ""
+    """How many the job holds. Buys a cluster inside an allocation."""
     inputs: str = ""
     """Where the scheduler puts a copy of `JobSpec.inputs`. Buys nodes that share no folder."""
 
@@ -294,5 +296,6 @@ class JobRecord:
     log_path: Path
     submitted_at: datetime
     started_at: datetime | None
+    draining_at: datetime | None
     deadline: datetime | None
     ended_at: datetime | None

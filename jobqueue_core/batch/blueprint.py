@@ -8,10 +8,12 @@ import warnings
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from jobqueue_core.batch import header, transport
 from jobqueue_core.batch.folder import Folder
 from jobqueue_core.batch.plugins import Plugins
+from jobqueue_core.batch.remote import RemoteFolder, Ssh
 from jobqueue_core.batch.script import Contact, Script
 from jobqueue_core.errors import ConfigError, PluginError
 from jobqueue_core.fleet.policy import Policy
@@ -42,6 +44,10 @@ class Blueprint:
         settings = self.schema.resolve(layers, detected or {})
         self.settings = hoist_directives(settings, self.syntax.prefix if self.syntax else "")
         self.folder = Folder.of(cluster_id, self.settings.commands.shared_temp_directory)
+        if host := self.settings.commands.submit_host:
+            ssh = Ssh(host)
+            self.folder = RemoteFolder(self.folder.path, ssh, Folder.of(cluster_id, None))
+            self._execute = ssh.run if execute is transport.run else execute
         self._job = self.requested = self._request()
 
     def check(self) -> None:
@@ -50,8 +56,14 @@ class Blueprint:
             self._job = adjust(job=self._job) or self._job
         job, options = self._job, self.settings.job
         cores = options.cores if options.cores == "auto" else job.cores
-        options = dataclasses.replace(options, cores=cores, memory=job.memory)  # type: ignore[arg-type]
+        shape: dict[str, Any] = {"memory": job.memory, "gpus": job.gpus, "nodes": job.nodes}
+        options = dataclasses.replace(options, cores=cores, **shape)
         self.settings = dataclasses.replace(self.settings, job=options)
+        if job.nodes > 1 and not self.settings.script.launcher:
+            raise ConfigError(
+                f"nodes={job.nodes}, but {self.plugins.name} has no way to start a command on "
+                "every node. If your site has one, give it as launcher=."
+            )
         _ = self.policy, self.submit_command(job)
         asked = header.settings_in(self.header(job), self.syntax).get("cores", "")
         if asked.isdecimal() and int(asked) < job.cores:
@@ -102,7 +114,7 @@ class Blueprint:
         arrays = commands.arrays and self.variables(self.job()).array_index
         walltime = self._true_walltime()
         return Policy(
-            workers_per_job=self.shape.processes,
+            workers_per_job=self.shape.workers,
             max_array_size=commands.max_array_size if arrays else 1,
             max_queued_jobs=commands.max_queued_jobs,
             can_poll=self.plugins.has("query_status"),
@@ -125,7 +137,7 @@ class Blueprint:
             raise ConfigError(
                 "job_extra_directives cannot ask for an array. Use scale(jobs=), which submits one."
             )
-        fewest_cores = (worker.processes or 1) * (worker.threads_per_worker or 1)
+        fewest_cores = (worker.processes or options.gpus or 1) * (worker.threads_per_worker or 1)
         return JobSpec(
             name=user_settings.get("name") or options.job_name,
             tag=f"{self.cluster_id}-1",
@@ -136,8 +148,9 @@ class Blueprint:
             project=options.project,
             account=options.account,
             gpus=options.gpus,
+            nodes=options.nodes,
             log_directory=options.log_directory or self.folder.logs,
-            working_directory=Path.cwd(),
+            working_directory=Path.cwd() if self.folder.local is self.folder else self.folder.path,
             inputs=self.folder.inputs,
             shell=self.settings.script.shell,
             user_settings=user_settings,

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from jobqueue_core.batch import log_index
 from jobqueue_core.batch.blueprint import Blueprint
 from jobqueue_core.batch.commands import Commands
-from jobqueue_core.batch.folder import write_private
 from jobqueue_core.batch.ledger import Ledger
 from jobqueue_core.batch.script import Contact
 from jobqueue_core.errors import JobqueueError
@@ -27,7 +26,9 @@ class Desk:
         job, script = self.blueprint.job(tag, size), self.blueprint.folder.script(tag)
         try:
             self._ledger.write(tag, size)
-            write_private(script, self.blueprint.script(job, self.contact).encode(), 0o700)
+            self.blueprint.folder.write(script, self.blueprint.script(job, self.contact), 0o700)
+        except ConnectionError as error:
+            return Rejected(Failure.OUTAGE, str(error))
         except OSError as error:
             message = f"Nothing is submitted that cannot be written down first: {error}"
             return Rejected(Failure.REFUSED, message)
@@ -42,9 +43,9 @@ class Desk:
         self._note(tag, size, answer)
         return answer
 
-    def forget(self, submissions: Iterable[Forget]) -> None:
+    def forget(self, submissions: Sequence[Forget]) -> None:
+        self.blueprint.folder.revoke(*(submission.tag for submission in submissions))
         for submission in submissions:
-            self.blueprint.folder.revoke(submission.tag)
             self._ledger.forget(submission.tag, submission.size)
 
     def _note(self, tag: str, size: int, answer: Accepted | Rejected | None) -> None:
@@ -55,4 +56,8 @@ class Desk:
             ):  # On a full disk, the tag is still there to search by.
                 self._ledger.write(tag, size, ids)
                 if isinstance(answer, Accepted):
-                    log_index.note(self.blueprint.job(tag, size), answer.element_ids)
+                    log_index.note(
+                        self.blueprint.job(tag, size),
+                        answer.element_ids,
+                        self.blueprint.settings.commands.submit_host,
+                    )

@@ -10,13 +10,14 @@ import stat
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 LOG_TAIL_BYTES = 4096
 LOG_TAIL_LINES = 20
 LOGS_KEPT_DAYS = 14
 
 WORKER_CONFIG = "dask.yaml"
-WARM_START = "jobqueue_warm_start.py"
+PRELOAD = "jobqueue_preload.py"
 
 _NAME = re.compile(r"jobqueue-[0-9a-f]{8}")
 _MARK = re.compile(r"([\w-]+)\.(start|exit)\.(\d+)\.(\w*)", re.A)
@@ -56,6 +57,9 @@ class Mark:
 class Folder:
     path: Path
 
+    least_pause: ClassVar[float] = 0
+    """Seconds between two looks at the marks."""
+
     @classmethod
     def of(cls, cluster_id: str, shared_temp_directory: Path | None) -> Folder:
         return cls((shared_temp_directory or state_home() / "clusters") / f"jobqueue-{cluster_id}")
@@ -82,28 +86,50 @@ class Folder:
         """Also the submission's ticket: a job that finds it gone exits at once."""
         return self.run / f"{tag}.sh"
 
-    def create(self) -> None:
+    @property
+    def local(self) -> Folder:
+        """Where this host prepares the inputs."""
+        return self
+
+    def create(self, log_directory: Path) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         for folder in (self.path, self.logs, self.run, self.marks, self.inputs):
             folder.mkdir(mode=0o700)
+        log_directory.mkdir(parents=True, exist_ok=True)
+
+    def publish_inputs(self) -> None:
+        """Bring them from `local` to where the jobs look."""
+
+    def write(self, path: Path, text: str, mode: int = 0o600) -> None:
+        write_private(path, text.encode(), mode)
 
     def take_marks(self) -> list[Mark]:
         """The marks left since the last call, each job's start before its exit."""
-        marks = []
-        with contextlib.suppress(OSError):
-            for name in os.listdir(self.marks):
-                if match := _MARK.fullmatch(name):
-                    (self.marks / name).unlink()
-                    marks.append(Mark(match[1], match[2], int(match[3]), match[4]))
+        matches = filter(None, map(_MARK.fullmatch, self._take_mark_names()))
+        marks = (Mark(match[1], match[2], int(match[3]), match[4]) for match in matches)
         return sorted(marks, key=lambda mark: mark.kind == "exit")
 
-    def revoke(self, tag: str) -> None:
-        with contextlib.suppress(OSError):
-            self.script(tag).unlink()
+    def tail_of(self, log: Path) -> tuple[Path, str] | None:
+        """The end of a job's log, or else of the scheduler's own output for it."""
+        found = None
+        for path in (log, log.with_suffix(".out")):
+            with contextlib.suppress(OSError):
+                text = self._end_of(path).decode(errors="replace").strip()
+                lines = re.sub(r"[\0-\x08\x0b-\x1f\x7f]", "?", text).split("\n")
+                found = path, "\n".join(lines[-LOG_TAIL_LINES:])
+                if text:
+                    break
+        return found
 
-    def revoke_all(self) -> None:
-        """Remove the keys and every ticket. Logs stay."""
+    def revoke(self, *tags: str) -> None:
+        for tag in tags:
+            with contextlib.suppress(OSError):
+                self.script(tag).unlink()
+
+    def revoke_all(self) -> bool:
+        """Remove the keys and every ticket. Logs stay. False if it must be tried again."""
         shutil.rmtree(self.run, ignore_errors=True)
+        return True
 
     def remove_if_empty(self) -> None:
         with contextlib.suppress(OSError):
@@ -121,14 +147,15 @@ class Folder:
                     if ours and facts.st_mtime < too_old and not other.run.exists():
                         shutil.rmtree(other.path, ignore_errors=True)
 
+    def _take_mark_names(self) -> list[str]:
+        names = []
+        with contextlib.suppress(OSError):
+            for name in os.listdir(self.marks):
+                (self.marks / name).unlink()
+                names.append(name)
+        return names
 
-def tail_of(log: Path) -> tuple[Path, str] | None:
-    """The end of a job's log, or else of the scheduler's own output for it."""
-    for path in (log, log.with_suffix(".out")):
-        with contextlib.suppress(OSError), path.open("rb") as file:
+    def _end_of(self, path: Path) -> bytes:
+        with path.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
-            lines = file.read(LOG_TAIL_BYTES).decode(errors="replace").strip().splitlines()
-            if lines:
-                printable = (re.sub(r"[\0-\x08\x0b-\x1f\x7f]", "?", line) for line in lines)
-                return path, "\n".join(list(printable)[-LOG_TAIL_LINES:])
-    return None
+            return file.read(LOG_TAIL_BYTES)

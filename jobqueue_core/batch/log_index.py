@@ -12,25 +12,28 @@ from jobqueue_core.batch.folder import LOGS_KEPT_DAYS, state_home
 from jobqueue_core.model import JobSpec
 
 
-def note(job: JobSpec, job_ids: Sequence[str]) -> None:
+def note(job: JobSpec, job_ids: Sequence[str], host: str | None) -> None:
     path = state_home() / "logs" / f"{job.tag.rpartition('-')[0]}.jsonl"
     path.parent.mkdir(mode=0o700, exist_ok=True)
     with path.open("a") as file:
-        file.write(json.dumps({"at": time.time(), "stem": job.log_stem, "ids": job_ids}) + "\n")
+        file.write(
+            json.dumps({"at": time.time(), "stem": job.log_stem, "ids": job_ids, "host": host})
+            + "\n"
+        )
 
 
-def logs() -> dict[str, Path]:
-    """By job id, the newest last. An id that was reused names its latest job."""
+def logs() -> dict[str, tuple[Path, str | None]]:
+    """Path and host by job id, the newest last. An id that was reused names its latest job."""
     submissions = []
     for path in state_home().glob("logs/*.jsonl"):
         with contextlib.suppress(OSError, ValueError):  # A torn line is the last one.
             for line in path.read_text().splitlines():
                 submissions.append(json.loads(line))
-    found: dict[str, Path] = {}
+    found: dict[str, tuple[Path, str | None]] = {}
     for submission in sorted(submissions, key=lambda each: each["at"]):
         for index, job_id in enumerate(submission["ids"], 1):
             found.pop(job_id, None)
-            found[job_id] = Path(f"{submission['stem']}-{index}.log")
+            found[job_id] = Path(f"{submission['stem']}-{index}.log"), submission["host"]
     return found
 
 

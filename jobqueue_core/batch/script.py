@@ -7,12 +7,11 @@ import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import resources
 from pathlib import Path
 
 import dask.config
 
-from jobqueue_core.batch.folder import WARM_START, WORKER_CONFIG, Folder
+from jobqueue_core.batch.folder import PRELOAD, WORKER_CONFIG, Folder
 from jobqueue_core.model import JobSpec, Variables
 from jobqueue_core.options.schema import STOCK_WORKER
 from jobqueue_core.options.settings import Settings
@@ -49,6 +48,7 @@ class Script:
             [_part("begin")],
             self._environment(),
             options.job_script_prologue,
+            self._launch_on_every_node(),
             self._budget(),
             self._choose_start_method(),
             [f"{self._worker_command()} &", _part("wait")],
@@ -61,7 +61,8 @@ class Script:
         job, copied = self.job, self.variables.inputs
         index = self.variables.array_index if job.array_size > 1 else "1"
         return [
-            f'jq_index="{index}"',
+            f'jq_index="{index}" jq_node=',
+            *([_part("node")] if job.nodes > 1 else []),
             f"jq_scheduler={shlex.quote(self.contact.address)}",
             f'jq_key="{job.tag}-$jq_index"',
             f"jq_folder={shlex.quote(str(self.folder.path))}",
@@ -76,10 +77,19 @@ class Script:
     def _environment(self) -> list[str]:
         worker = self.settings.worker
         variables = dict(self.contact.environment)
+        if self.job.gpus:  # For the nanny preload.
+            variables["JOBQUEUE_GPUS_AND_WORKERS"] = f"{self.job.gpus} {self.shape.processes}"
         for name, share in worker.thresholds.items():
             variables[f"DASK_DISTRIBUTED__WORKER__MEMORY__{name.upper()}"] = str(share)
         exports = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
         return [*exports, f'export DASK_CONFIG="$jq_inputs/{WORKER_CONFIG}"']
+
+    def _launch_on_every_node(self) -> list[str]:
+        """The first run only starts this same script on each node, and waits."""
+        if self.job.nodes == 1:
+            return []
+        launch = f'{self.settings.script.launcher} "$jq_ticket" node "$jq_index" &'
+        return ['if [ -z "$jq_node" ]; then', launch, _part("wait"), 'exit "$jq_status"', "fi"]
 
     @property
     def _measures_memory(self) -> bool:
@@ -107,13 +117,12 @@ class Script:
     def _choose_start_method(self) -> list[str]:
         """After the prologue, which may change TMPDIR."""
         setting = f"export DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD={self._start_method}"
-        if self._start_method != "forkserver":
-            return [setting] if self._start_method else []
-        return [
-            f"jq_tmp=${{TMPDIR:-}} jq_preload=$jq_inputs/{WARM_START}",
-            f'[ "${{#jq_tmp}}" -gt {_LONGEST_TMPDIR} ] || {setting}',
-            '[ -r "$jq_preload" ] || jq_preload=',
-        ]
+        lines = [setting] if self._start_method else []
+        if self._start_method == "forkserver":
+            lines = ["jq_tmp=${TMPDIR:-}", f'[ "${{#jq_tmp}}" -gt {_LONGEST_TMPDIR} ] || {setting}']
+        if self.shape.processes > 1:
+            lines += [f"jq_preload=$jq_inputs/{PRELOAD}", '[ -r "$jq_preload" ] || jq_preload=']
+        return lines
 
     def _in_folder(self, path: Path) -> str:
         return f'"$jq_folder/{path.relative_to(self.folder.path)}"'
@@ -125,8 +134,9 @@ class Script:
         memory = f"$((jq_memory / {processes}))"
         if self.job.memory is not None and not self._measures_memory:
             memory = str(self.job.memory // processes)
+        resources = ",".join(f"{name}={amount:g}" for name, amount in self.shape.resources.items())
         flags = {
-            "--name": '"$jq_key"',
+            "--name": '"$jq_key$jq_node"',
             "--nworkers": processes if stock and processes > 1 else None,
             "--nthreads": threads,
             "--memory-limit": memory,
@@ -135,6 +145,7 @@ class Script:
             "--interface": worker.interface and shlex.quote(worker.interface),
             "--worker-port": _ports(worker.worker_port),
             "--nanny-port": _ports(worker.nanny_port),
+            "--resources": resources and shlex.quote(resources),
             "--dashboard-address": "127.0.0.1:0",
         }
         words = [
@@ -153,7 +164,7 @@ class Script:
             words.append("--nanny" if worker.nanny else "--no-nanny")
             if not worker.has_flag("--dashboard-address"):
                 words.append("--no-dashboard")
-            if self._start_method == "forkserver":
+            if processes > 1:
                 words.append('${jq_preload:+"--preload-nanny=$jq_preload"}')
         return " ".join([*words, *worker.worker_extra_args])
 
@@ -163,7 +174,7 @@ def _ports(ports: range | None) -> str:
 
 
 def _part(name: str) -> str:
-    return resources.files(__package__).joinpath(f"shell/{name}.sh").read_text().strip()
+    return (Path(__file__).parent / f"shell/{name}.sh").read_text().strip()
 
 
 def _expanding(path: str) -> str:

@@ -55,7 +55,7 @@ class Sweep:
 
     def carry_out(self, survey: Survey, *, await_late: bool = False) -> bool:
         """Cancel what can be, and say whether nothing is left."""
-        self._blueprint.folder.revoke_all()
+        revoked = self._blueprint.folder.revoke_all()
         doomed: dict[Entry, tuple[str, ...]] = {}
         for entry, found in survey.items():
             if isinstance(found, Rejected):
@@ -69,7 +69,7 @@ class Sweep:
             logger.info("Cancelled %s.", " ".join(ids))
             for entry in doomed:
                 self._ledger.forget(entry.tag, entry.size)
-        if self._ledger.entries():
+        if self._ledger.entries() or not revoked:
             return False
         self._ledger.remove()
         self._blueprint.folder.remove_if_empty()

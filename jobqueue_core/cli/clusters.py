@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+import shlex
 import shutil
 import socket
 import sys
@@ -14,6 +15,7 @@ import click
 from jobqueue_core.batch import log_index
 from jobqueue_core.batch.commands import Commands
 from jobqueue_core.batch.ledger import Ledger
+from jobqueue_core.batch.remote import Ssh
 from jobqueue_core.batch.sweep import Survey, Sweep
 from jobqueue_core.cli import output
 from jobqueue_core.errors import JobqueueError, suggest
@@ -69,9 +71,14 @@ def logs(job: str | None, path: bool) -> None:
     job = job or next(reversed(known), "")
     if job not in known:
         raise JobqueueError(f"No job {job + ' ' if job else ''}is on record.{suggest(job, known)}")
-    log = next((p for p in (known[job], known[job].with_suffix(".out")) if p.exists()), None)
+    first, host = known[job]
+    if host:
+        found = Ssh(host).shell(f"cat {shlex.quote(str(first))}").checked()
+        click.echo(f"{host}:{first}\n" if path else found.stdout, nl=False)
+        return
+    log = next((p for p in (first, first.with_suffix(".out")) if p.exists()), None)
     if log is None:
-        raise JobqueueError(f"Job {job} has no log at {known[job]}. It may not have started.")
+        raise JobqueueError(f"Job {job} has no log at {first}. It may not have started.")
     if path:
         click.echo(log)
     else:

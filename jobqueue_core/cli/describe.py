@@ -51,10 +51,13 @@ def _capabilities(chain: Plugins) -> list[str]:
 
 @click.command(cls=ClusterCommand)
 @click.option("--explain", is_flag=True, help="Say where each value came from instead.")
+@click.option("--pool", help="For this pool, where there are several.")
 @output.json_flag
-def script(scheduler: str, options: dict[str, Any], explain: bool, as_json: bool) -> None:
+def script(
+    scheduler: str, options: dict[str, Any], pool: str | None, explain: bool, as_json: bool
+) -> None:
     """Print the job script and the submit command."""
-    blueprint = draw_up(scheduler, options)
+    blueprint = draw_up(scheduler, options, pool=pool)
     if explain or as_json:
         rows = [
             {"option": name, "value": given.value, "from": given.origin or "the command line"}

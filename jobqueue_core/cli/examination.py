@@ -52,6 +52,10 @@ class Examination(contextlib.ExitStack):
 
     def _check_options(self) -> str:
         draft = draw_up(self._scheduler, self._options)
+        if draft.settings.commands.submit_host or draft.settings.cluster.pools:
+            raise JobqueueError(
+                "Run doctor on the host that submits, with one pool's options as flags."
+            )
         # A second port on every interface tells a blocked port from a wrong network.
         addresses, listen_on = network.addresses(), ""
         if network.scheduler_keywords(draft.settings)["host"] == "127.0.0.1":
@@ -76,7 +80,8 @@ class Examination(contextlib.ExitStack):
         cluster = make_cluster(self._scheduler, **self._options | ours)
         self._cluster = cluster
         self.callback(cluster.close)
-        self._blueprint = cluster._blueprint
+        self._pool = cluster._pools[0]
+        self._blueprint = self._pool.blueprint
         return f"the Dask scheduler listens at {cluster.scheduler_address}"
 
     def _check_commands(self) -> str:
@@ -135,7 +140,7 @@ class Examination(contextlib.ExitStack):
             raise JobqueueError(
                 f"The node has no {interface}, only {', '.join(present)}. Set --interface."
             )
-        target = self._cluster._contact.address.partition("://")[2]
+        target = self._pool.contact.address.partition("://")[2]
         reached = {t: name for t, name in self._targets.items() if t in self._facts["reached"]}
         if target in self._facts["reached"]:
             names = ", ".join(reached.values()) or "none"
@@ -153,15 +158,16 @@ class Examination(contextlib.ExitStack):
         raise JobqueueError(f"The node cannot reach {target}. {advice}")
 
     def _check_connection(self) -> str:
-        workers = self._blueprint.shape.processes
+        workers = self._blueprint.shape.workers
         self._until(lambda: len(self._workers) >= workers, "The workers did not connect")
         encrypted = self._cluster.security.require_encryption
         return f"{workers} connected {'with TLS' if encrypted else 'WITHOUT TLS, as asked'}"
 
     def _check_resources(self) -> str:
+        nodes = self._blueprint.shape.nodes
         used = {
-            "cores": sum(worker["nthreads"] for worker in self._workers),
-            "memory": sum(worker["memory_limit"] for worker in self._workers),
+            "cores": sum(w["nthreads"] for w in self._workers) // nodes,
+            "memory": sum(w["memory_limit"] for w in self._workers) // nodes,
         }
         findings = []
         for name, show in (("cores", str), ("memory", format_bytes)):
@@ -215,11 +221,13 @@ class Examination(contextlib.ExitStack):
         """If ``fragile``, the end of the job is the end of the wait."""
         deadline = time.monotonic() + self._patience
         while not (value := condition()):
-            trouble = self._cluster._fleet.health.trouble if fragile else None
+            trouble = self._pool.fleet.health.trouble if fragile else None
             if trouble and not (value := condition()):
                 message = trouble.message.removesuffix(AFRESH).strip()
                 raise JobqueueError(
-                    with_log(message, self._job.log_path) if trouble.log_of else message
+                    with_log(message, self._blueprint, trouble.log_of)
+                    if trouble.log_of
+                    else message
                 )
             if time.monotonic() > deadline:
                 jobs = self._cluster.jobs

@@ -29,10 +29,12 @@ def start(scheduler: str, options: dict[str, Any], jobs: int | None, **bounds: i
     if adapts and jobs is not None:
         raise click.UsageError("Give either --jobs, or bounds to adapt within.")
     with make_cluster(scheduler, **options) as cluster, contextlib.suppress(KeyboardInterrupt):
-        if adapts:
-            cluster.adapt(**bounds)
-        elif jobs is not None or not cluster._fleet.target:
-            cluster.scale(jobs=1 if jobs is None else jobs)
+        sized = any(pool.fleet.target for pool in cluster._pools)
+        for pool in cluster._pools:
+            if adapts:
+                cluster.adapt(pool=pool.name, **bounds)
+            elif jobs is not None or not sized:
+                cluster.scale(jobs=1 if jobs is None else jobs, pool=pool.name)
         click.echo(f"Connect with: Client(jobqueue_core.connect({cluster.name!r}))")
         click.echo(f"Dashboard:    {cluster.dashboard_link}")
         _follow(cluster)
@@ -62,6 +64,6 @@ def _follow(cluster: JobqueueCluster) -> None:
                         "job {job}: {state}, {workers} workers  {reason}".format(**row).rstrip()
                     )
             before = rows
-            if cluster._driver and cluster._fleet.health.gave_up:
+            if all(pool.fleet.health.gave_up for pool in cluster._pools):
                 cluster.wait_for_workers(1)  # Raises the cause, if no worker is left.
             time.sleep(0.5)

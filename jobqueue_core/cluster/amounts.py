@@ -40,7 +40,7 @@ class Amounts:
     def _in_jobs(self, unit: str, amount: Any) -> float:
         job = self.blueprint.settings.job
         per_job = {
-            "workers": self.blueprint.shape.processes,
+            "workers": self.blueprint.shape.workers,
             "jobs": 1,
             "cores": job.cores,
             "memory": job.memory,
@@ -58,4 +58,4 @@ class Amounts:
             or not float(amount) >= 0
         ):
             raise ConfigError(f"Cannot scale to {amount!r} {unit}: give a number, zero or more.")
-        return float(amount) / per_job
+        return float(amount) / per_job / (job.nodes if unit in ("cores", "memory") else 1)

@@ -8,12 +8,14 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import datetime
+import html
 import logging
 import threading
 import warnings
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any
 
+from dask.widgets import get_template
 from distributed import Scheduler
 from distributed.comm.addressing import get_address_host
 from distributed.core import Status, rpc
@@ -102,7 +104,6 @@ class HostedCluster(Cluster):
         if self._starting:
             await asyncio.wait([self._starting])
         self.status = Status.closing
-        self._stop_adapting()
         async with contextlib.AsyncExitStack() as steps:  # All run, in reverse, whatever fails.
             steps.enter_context(self._cleanups)
             steps.push_async_callback(super()._close)
@@ -144,9 +145,19 @@ class HostedCluster(Cluster):
         self.sync(make_change)
         return None
 
-    def _stop_adapting(self) -> None:
-        if self._adaptive:
-            self._adaptive.stop()
+    def _summary_html(self, cluster_status: str | None) -> str:
+        """Dask's own, whose template would not escape the name."""
+        details = getattr(self.scheduler_info, "_repr_html_", lambda: "Not started.")()
+        return str(
+            get_template("cluster.html.j2").render(
+                type=type(self).__name__,
+                name=html.escape(self.name),
+                workers=self.scheduler_info["workers"],
+                dashboard_link=self.dashboard_link,
+                scheduler_info_repr=details,
+                cluster_status=cluster_status,
+            )
+        )
 
     def _record(self, level: int, message: str) -> None:
         logger.log(level, "%s", message)

@@ -1,11 +1,11 @@
-"""The Dask scheduler's workers, job by job. All use of the scheduler's inner state is here."""
+"""One pool's workers, job by job, as the Dask scheduler knows them."""
 
 from __future__ import annotations
 
 import asyncio
-import pickle
-import uuid
-from collections.abc import Awaitable, Callable
+import logging
+from collections import deque
+from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -14,6 +14,7 @@ from distributed import Scheduler, SchedulerPlugin
 from distributed.core import Status
 from distributed.scheduler import TaskState, WorkerState
 
+from jobqueue_core.cluster.workload import fail, stimulus
 from jobqueue_core.errors import JobFailedError
 
 _CHECK_INTERVAL = 0.1
@@ -21,13 +22,19 @@ _LEAST_MEMORY = 200 * 2**20
 _ATTEMPTS_AT_A_LONG_TASK = 3
 
 
-def _stimulus() -> str:
-    return f"jobqueue-{uuid.uuid4().hex}"
+_removed: deque[str] = deque(maxlen=10_000)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """The last heartbeat of a worker that we removed can cross our message to it."""
+    text = record.getMessage() if "unregistered worker" in str(record.msg) else ""
+    return not (text and any(repr(address) in text for address in list(_removed)))
+
+
+logging.getLogger("distributed.scheduler").addFilter(_is_news)
 
 
 class Crew(SchedulerPlugin):
-    name = "jobqueue"
-
     def __init__(
         self,
         scheduler: Scheduler,
@@ -43,7 +50,7 @@ class Crew(SchedulerPlugin):
         self._transitions_seen = 0
         self._warn, self._warned_of_memory = warn, False
         self._times_cut_short: WeakKeyDictionary[TaskState, int] = WeakKeyDictionary()
-        scheduler.add_plugin(self)
+        scheduler.add_plugin(self, name=f"jobqueue-{cluster_id}")
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         name = str(scheduler.workers[worker].name)
@@ -72,13 +79,17 @@ class Crew(SchedulerPlugin):
         return self.scheduler.status is Status.running
 
     @property
-    def running(self) -> int:
-        return len(self.scheduler.running)
+    def size(self) -> int:
+        return len(self._key_of)
 
-    @property
-    def foreign(self) -> int:
-        """Workers that somebody else started."""
-        return len(self.scheduler.workers) - len(self._key_of)
+    def memory(self) -> tuple[int, int, int]:
+        """The bytes of results that these workers hold, their limit, and their number."""
+        workers = [ws for key in self._names for ws in self._workers(key)]
+        return (
+            sum(ws.nbytes for ws in workers),
+            sum(ws.memory_limit or 0 for ws in workers),
+            len(workers),
+        )
 
     def busy(self) -> bool:
         """Whether there are tasks or results, or have been since the last call."""
@@ -113,13 +124,9 @@ class Crew(SchedulerPlugin):
 
         return sorted(self._names, key=load)
 
-    def idle_jobs(self, workers_to_keep: int) -> list[str]:
-        """Jobs of which Dask would spare every worker."""
-        spare = set(
-            self.scheduler.workers_to_close(
-                target=workers_to_keep, key=lambda ws: self._key_of.get(ws.address, ws.address)
-            )
-        )
+    def idle_jobs(self) -> list[str]:
+        """Jobs with no task, of which Dask would spare every worker."""
+        spare = set(self.scheduler.workers_to_close(n=len(self.scheduler.workers)))
         return [
             key
             for key in self.least_busy_first()
@@ -150,42 +157,19 @@ class Crew(SchedulerPlugin):
                     self._warn(f"{message}, and starts again elsewhere.")
                 else:
                     error = JobFailedError(f"{message}, {times} times. Raise walltime=.")
-                    self._fail(ts, pickle.dumps(error), worker=ws.address)
-
-    def before_scatter(self, wait: Callable[[float | None], Awaitable[None]]) -> None:
-        """Scattering needs a worker but makes no task, so nothing else would notice it."""
-        scatter = self.scheduler.handlers["scatter"]
-
-        async def handler(**message: Any) -> Any:
-            if not self.scheduler.running:
-                await wait(message.get("timeout"))
-            return await scatter(**message)
-
-        self.scheduler.handlers["scatter"] = handler
+                    fail(self.scheduler, ts, error, worker=ws.address)
 
     async def dismiss(self, key: str) -> None:
         for ws in self._pause(key):
             # Dask's own close would wait half a minute for tasks that nobody will collect.
             message = {"op": "close", "reason": "jobqueue-dismissed", "executor_wait": False}
             self.scheduler.worker_send(ws.address, message)
-            if ws.processing or not self.scheduler.running:
+            if ws.processing or (ws.has_what and not self.scheduler.running):
                 # As "expected", so that no task is blamed for killing it, and no loss is an error.
+                _removed.append(ws.address)
                 await self.scheduler.remove_worker(
-                    ws.address, stimulus_id=_stimulus(), expected=True, close=False
+                    ws.address, stimulus_id=stimulus(), expected=True, close=False
                 )
-
-    def fail_waiting_tasks(self, error: Exception) -> None:
-        exception = pickle.dumps(error)
-        for ts in [*self.scheduler.unrunnable, *self.scheduler.queued]:
-            if ts.state in ("no-worker", "queued"):
-                self._fail(ts, exception)
-
-    def _fail(self, ts: TaskState, exception: bytes, **details: str) -> None:
-        stimulus = _stimulus()
-        next_steps = self.scheduler.transition(
-            ts.key, "erred", stimulus, exception=exception, cause=ts.key, **details
-        )
-        self.scheduler.transitions(next_steps, stimulus)
 
     def _workers(self, key: str) -> list[WorkerState]:
         known = self.scheduler.workers
@@ -195,12 +179,12 @@ class Crew(SchedulerPlugin):
         workers = self._workers(key)
         for ws in workers:
             if ws.status in (Status.running, Status.paused):
-                status, stimulus = Status.closing_gracefully, _stimulus()
-                self.scheduler.handle_worker_status_change(status, ws, stimulus)
+                status, cause = Status.closing_gracefully, stimulus()
+                self.scheduler.handle_worker_status_change(status, ws, cause)
                 message = {
                     "op": "worker-status-change",
                     "status": status.name,
-                    "stimulus_id": stimulus,
+                    "stimulus_id": cause,
                 }
                 self.scheduler.worker_send(ws.address, message)
         return workers

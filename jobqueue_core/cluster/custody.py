@@ -13,7 +13,7 @@ from distributed.security import Security
 from jobqueue_core.batch import log_index
 from jobqueue_core.batch.blueprint import Blueprint
 from jobqueue_core.batch.desk import Desk
-from jobqueue_core.batch.folder import WARM_START, write_private
+from jobqueue_core.batch.folder import PRELOAD, write_private
 from jobqueue_core.batch.ledger import Ledger
 from jobqueue_core.batch.script import Contact
 from jobqueue_core.batch.sweep import Sweep
@@ -37,13 +37,15 @@ class Custody:
         try:
             self._ledger.create(blueprint, name, address)
             self._watchdog = Watchdog(self._ledger)
-            folder.create()
-            blueprint.job().log_directory.mkdir(parents=True, exist_ok=True)
-            preload = Path(__file__).with_name("warm_start.py").read_bytes()
-            write_private(folder.inputs / WARM_START, preload)
-            arguments = worker_arguments(security, protocol, folder.inputs)
-            store_client_keys(security, protocol, folder)
-            environment = worker_environment(blueprint.settings.worker, folder.inputs)
+            folder.create(blueprint.job().log_directory)
+            inputs = folder.local.inputs
+            write_private(
+                inputs / PRELOAD, Path(__file__).with_name("nanny_preload.py").read_bytes()
+            )
+            arguments = worker_arguments(security, protocol, inputs)
+            store_client_keys(security, protocol, folder.local)
+            environment = worker_environment(blueprint.settings.worker, inputs)
+            folder.publish_inputs()
         except OSError as error:
             raise JobqueueError(
                 f"Cannot write the cluster's files: {error}. Their places are set by "
@@ -56,8 +58,8 @@ class Custody:
 
     def end(self, *, jobs_left: bool) -> None:
         atexit.unregister(self._at_exit)
-        self._blueprint.folder.revoke_all()
-        if self._watchdog and jobs_left:
+        revoked = self._blueprint.folder.revoke_all()
+        if self._watchdog and (jobs_left or not revoked):
             self._watchdog.release()
             return
         if self._watchdog:

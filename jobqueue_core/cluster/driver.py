@@ -6,9 +6,9 @@ import asyncio
 import contextlib
 import functools
 import logging
-import math
 import time
 from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
 from typing import Any
 
 from distributed import Scheduler
@@ -23,7 +23,6 @@ from jobqueue_core.fleet.fleet import Fleet
 from jobqueue_core.fleet.roster import Job
 
 _TICK = 0.25
-_WAIT_INTERVAL = 0.01
 _SLOWEST_LOOK_AT_MARKS = 2
 _REPORTS_AT_ONCE = 3
 _CANCEL_AT_CLOSE = 10
@@ -37,6 +36,17 @@ def now() -> float:
     return _EPOCH + time.monotonic()
 
 
+@dataclass(frozen=True)
+class Surroundings:
+    """What a pool's driver needs of the cluster as a whole."""
+
+    log: Callable[[int, str], None]
+    somebody_waits: Callable[[], bool]
+    results_have_a_future: Callable[[], bool]
+    stepped: Callable[[], None]
+    scheduler_closed: Callable[[], object]
+
+
 class Driver:
     def __init__(
         self,
@@ -44,17 +54,11 @@ class Driver:
         desk: Desk,
         scheduler: Scheduler,
         files: Lane,
-        log: Callable[[int, str], None],
-        on_scheduler_closed: Callable[[], object],
+        around: Surroundings,
     ) -> None:
-        warn = functools.partial(log, logging.WARNING)
+        warn = functools.partial(around.log, logging.WARNING)
         self.crew = Crew(scheduler, desk.blueprint.cluster_id, self._workers_changed, warn)
-        self.crew.before_scatter(
-            lambda timeout: self.wait_for(lambda: self.crew.running, 1, timeout)
-        )
-        self._waiters = 0
-        self._fleet, self._desk, self._log = fleet, desk, log
-        self._on_scheduler_closed = on_scheduler_closed
+        self._fleet, self._desk, self._around, self._log = fleet, desk, around, around.log
         self._commands, self._files = Lane("jobqueue commands"), files
         self._trouble: actions.Trouble | None = None
         self._explained = ""
@@ -69,27 +73,11 @@ class Driver:
         self._news_at = now()
         self._woken.set()
 
-    async def wait_for(self, count: Callable[[], int], workers: int, timeout: float | None) -> None:
-        """Return when there are that many, or at the timeout. Raise if there never will be."""
-        deadline = now() + (timeout or math.inf)
-        self._waiters += 1
-        try:
-            while count() < workers and now() < deadline:
-                if self._fleet.closing:
-                    raise JobqueueError("The cluster was closed during the wait for workers.")
-                if error := self._error(workers):
-                    raise error
-                await asyncio.sleep(_WAIT_INTERVAL)
-        finally:
-            self._waiters -= 1
-
-    def _error(self, workers: int) -> JobqueueError | None:
-        """Why there will never be this many workers, if that is so."""
+    @property
+    def error(self) -> JobqueueError | None:
+        """The fleet's trouble, once its log has been read."""
         trouble = self._fleet.health.trouble
-        coming = self._fleet.prospects * self._fleet.policy.workers_per_job + self.crew.foreign
-        if trouble and trouble == self._trouble and coming < workers:
-            return trouble.error(self._explained)
-        return None
+        return trouble.error(self._explained) if trouble and trouble == self._trouble else None
 
     async def close(self) -> bool:
         """End every job, in bounded time. Returns whether none is left."""
@@ -148,10 +136,10 @@ class Driver:
         fleet, crew = self._fleet, self.crew
         if not crew.open:  # Shut down by a client, or by its idle timeout.
             fleet.close(now())
-            self._on_scheduler_closed()
+            self._around.scheduler_closed()
         if now() - self._demand_at >= _TICK / 2:
             self._demand_at = now()
-            busy = crew.busy() or self._waiters > 0
+            busy = crew.busy() or self._around.somebody_waits()
             fleet.demand(now(), busy=busy, longest_task=crew.longest_task())
         decided = fleet.decide(now())
         reports = [action for action in decided if isinstance(action, actions.Report)]
@@ -161,8 +149,7 @@ class Driver:
             self._files.run(self._desk.forget, ended)
         for action in decided:
             self._carry_out(action)
-        if not crew.running and (error := self._error(1)):
-            crew.fail_waiting_tasks(error)
+        self._around.stepped()
 
     def _carry_out(self, action: actions.Action) -> None:
         match action:
@@ -192,13 +179,13 @@ class Driver:
         self._woken.set()
 
     async def _drain(self, order: actions.Drain) -> None:
-        # With a target of zero, nobody will ever take the results.
+        worth_it = self._around.results_have_a_future
         await self.crew.drain(
             order.key,
-            may_finish=lambda: self._fleet.target > 0 and now() < order.finish_by,
-            may_stay=lambda: self._fleet.target > 0 and now() < order.leave_by,
+            may_finish=lambda: worth_it() and now() < order.finish_by,
+            may_stay=lambda: worth_it() and now() < order.leave_by,
         )
-        if order.at_walltime and self._fleet.target:
+        if order.at_walltime and worth_it():
             self.crew.give_up_tasks(order.key)
         await self.crew.dismiss(order.key)
         self._fleet.drained(order.key, now())
@@ -218,7 +205,7 @@ class Driver:
     async def _explain(self, message: str, key: str | None) -> str:
         if key is None:
             return message
-        return await self._files.run(with_log, message, self._desk.blueprint.log_path(key))
+        return await self._files.run(with_log, message, self._desk.blueprint, key)
 
     async def _read_marks_forever(self) -> None:
         looked_at = 0.0
@@ -226,6 +213,7 @@ class Driver:
             await asyncio.sleep(0.05 if now() - self._news_at < _SLOWEST_LOOK_AT_MARKS else _TICK)
             # Listing a folder is not free on a parallel file system: look less as things settle.
             pause = min((now() - self._news_at) / 10, _SLOWEST_LOOK_AT_MARKS)
+            pause = max(pause, self._desk.blueprint.folder.least_pause)
             if self._fleet.roster.jobs and now() - looked_at >= pause:
                 await self._guarded(self._read_marks())
                 looked_at = now()

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
 
-from jobqueue_core.batch.folder import tail_of
+from jobqueue_core.batch.blueprint import Blueprint
 
 _SHARED = "If the nodes cannot see that folder, set shared_temp_directory= to one that they can."
 _HINTS = {
@@ -20,12 +19,13 @@ _HINTS = {
 }
 
 
-def with_log(message: str, log: Path) -> str:
-    found = tail_of(log)
+def with_log(message: str, blueprint: Blueprint, key: str) -> str:
+    log = blueprint.log_path(key)
+    found = blueprint.folder.tail_of(log)
     if found is None:
-        if log.exists():
-            return f"{message}\nIts log, {log}, is empty."
         return f"{message}\nIt left no log at {log}. {_SHARED}"
+    if not found[1]:
+        return f"{message}\nIts log, {found[0]}, is empty."
     path, tail = found
     hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, tail)]
     indented = "\n".join(f"    {line}" for line in tail.splitlines())

@@ -41,7 +41,7 @@ class NamedCluster(JobqueueCluster):
 
     @property
     def job_name(self) -> str:
-        return self._blueprint.job().name
+        return self._pools[0].blueprint.job().name
 
     @property
     def workers(self) -> dict[str, JobRecord]:

@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 
 from jobqueue_core.errors import ConfigError
-from jobqueue_core.options.settings import Settings
+from jobqueue_core.options.settings import DEFAULT, Settings
 
 
 def scheduler_keywords(settings: Settings) -> dict[str, Any]:
@@ -21,7 +21,7 @@ def scheduler_keywords(settings: Settings) -> dict[str, Any]:
     if not keywords.get("host"):
         if interface:
             keywords["host"] = _address_of(interface, "scheduler_interface")
-        elif options.scheduler_host:
+        elif options.scheduler_host and not (options.in_allocation and _is_default(settings)):
             keywords["host"] = options.scheduler_host
         elif settings.worker.interface:
             keywords["host"] = _address_of(settings.worker.interface, "interface")
@@ -40,6 +40,11 @@ def advertised(listening: str, contact: str | None) -> str:
     if not re.search(r":\d+$", contact):
         contact += location[location.rindex(":") :]
     return contact if "://" in contact else f"{protocol}://{contact}"
+
+
+def _is_default(settings: Settings) -> bool:
+    """`local` keeps to loopback, which the other nodes of an allocation cannot reach."""
+    return settings.origins["scheduler_host"].origin.startswith(DEFAULT)
 
 
 def _free_port(host: str, ports: range) -> int:

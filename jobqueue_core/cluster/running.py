@@ -31,7 +31,9 @@ class RunningCluster(Cluster):
         super().__init__(name=facts["name"], quiet=True)
         self._loop_runner.start()
         try:
-            folder = Folder.of(cluster_id, Path(facts["options"]["shared_temp_directory"]))
+            options = facts["options"]
+            shared = None if options.get("submit_host") else Path(options["shared_temp_directory"])
+            folder = Folder.of(cluster_id, shared)
             self.security = load_client_keys(folder)
             arguments = self.security.get_connection_args("client")
             self._connect = functools.partial(
@@ -87,7 +89,9 @@ async def discover() -> AsyncIterator[tuple[str, type[RunningCluster]]]:
 
 
 def _not_dead() -> Iterator[tuple[str, dict[str, Any]]]:
+    addresses = set()  # Each pool of a cluster has a ledger.
     for ledger in Ledger.all():
         with contextlib.suppress(JobqueueError):
-            if ledger.owner() != "dead":
-                yield ledger.path.name, ledger.facts()
+            if ledger.owner() != "dead" and (facts := ledger.facts())["address"] not in addresses:
+                addresses.add(facts["address"])
+                yield ledger.path.name, facts

@@ -250,6 +250,7 @@ class Fleet:
             finish_by = last_finish if at_walltime else min(finish_by, last_finish)
             leave_by = last_leave if at_walltime else min(leave_by, last_leave)
         job.reason = job.reason or "no longer needed"
+        job.draining_at = now
         self.roster.move(job, Phase.DRAINING, now)
         self.roster.outbox.append(Drain(job.key, finish_by, leave_by, at_walltime))
 

@@ -25,6 +25,7 @@ def record_of(job: Job, pool: str, log_path: Path, walltime: float | None) -> Jo
         log_path=log_path,
         submitted_at=datetime.fromtimestamp(job.submission.at).astimezone(),
         started_at=_moment(job.started_at),
+        draining_at=_moment(job.draining_at),
         deadline=_moment(deadline),
         ended_at=_moment(job.since if job.phase is Phase.ENDED else None),
     )

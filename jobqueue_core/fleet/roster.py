@@ -58,6 +58,7 @@ class Job:
     phase: Phase = Phase.QUEUED
     started_at: float | None = None
     connected_at: float | None = None
+    draining_at: float | None = None
     workers: tuple[str, ...] = ()
     short_since: float | None = None
     """Since when it has lacked some of its workers."""
@@ -87,6 +88,7 @@ class Roster:
         self.outbox: list[Action] = []
         self._by_phase: dict[Phase, dict[Job, None]] = {phase: {} for phase in LIVE}
         self._left_at: deque[float] = deque()
+        self._seconds_of_ended = 0.0
         self._warned: set[str] = set()
 
     def having(self, *phases: Phase) -> list[Job]:
@@ -104,6 +106,10 @@ class Roster:
         """How many of our jobs the scheduler may be showing."""
         self._drop_lingerers(now)
         return len(self.jobs) + len(self._left_at)
+
+    def seconds_run(self, now: float) -> float:
+        starts = (job.started_at for job in list(self.jobs.values()))
+        return self._seconds_of_ended + sum(now - start for start in starts if start is not None)
 
     def add(self, job: Job) -> None:
         self.jobs[job.key] = job
@@ -123,6 +129,7 @@ class Roster:
         if job.started_at is not None:
             self._drop_lingerers(now)
             self._left_at.append(now)
+            self._seconds_of_ended += now - job.started_at
         job.submission.live -= 1
         if not job.submission.live:
             del self.submissions[job.submission.tag]

@@ -35,7 +35,8 @@ class JobOptions:
     queue: Annotated[str | None, "Queue or partition."] = None
     project: Annotated[str | None, "Project to bill."] = None
     account: Annotated[str | None, "Account to bill."] = None
-    gpus: Annotated[int, "GPUs per job."] = 0
+    gpus: Annotated[int, "GPUs per node. Each gets a worker, unless `processes` is set."] = 0
+    nodes: Annotated[Count, "Nodes per job. Cores, memory and processes are then per node."] = 1
     job_name: Annotated[str, "Name in the queue. A unique tag is appended."] = "dask-worker"
     log_directory: Annotated[
         Path | None, "Where job logs go. Unset, they go to the cluster's private folder."
@@ -60,6 +61,9 @@ class ScriptOptions:
         tuple[Script, ...], "Shell lines to run before the workers."
     ] = ()
     job_script_epilogue: Annotated[tuple[Script, ...], "Shell lines to run after the workers."] = ()
+    launcher: Annotated[
+        str | None, "Shell words that run a command once on every node. Unset, the scheduler's."
+    ] = None
     python: Annotated[
         str | None, "Shell words that start Python on the node. Unset, this interpreter."
     ] = None
@@ -118,6 +122,9 @@ class WorkerOptions:
         None
     )
     memory_terminate: Annotated[Threshold, "Share at which a worker restarts, or `False`."] = None
+    resources: Annotated[
+        dict[str, Any], "Dask resources of each worker. GPUs add `GPU` by themselves."
+    ] = field(default_factory=dict)
     worker_command: Annotated[str, "Python module that runs the workers."] = STOCK_WORKER
     worker_extra_args: Annotated[tuple[str, ...], "Shell words added to the worker command."] = ()
 
@@ -125,6 +132,11 @@ class WorkerOptions:
         for name, share in self.thresholds.items():
             if share is not False and not 0 < share <= 1:
                 raise ConfigError(f"memory_{name}={share!r} must lie between 0 and 1, or be False.")
+        for name, amount in self.resources.items():
+            if not re.fullmatch(r"[^\s,=]+=[0-9]+(\.[0-9]*)?(e\+?[0-9]+)?", f"{name}={amount}"):
+                raise ConfigError(
+                    f"resources must map plain names to numbers, not {name!r} to {amount!r}."
+                )
         if self.has_flag("--nworkers"):
             raise ConfigError("worker_extra_args cannot hold --nworkers. Set processes= instead.")
         if self.has_flag("--name"):
@@ -152,6 +164,7 @@ class CommandOptions:
     max_queued_jobs: Annotated[Count | None, "Most jobs that wait in the queue at once."] = None
     poll_interval: Annotated[timedelta, "Least time between status polls."] = timedelta(seconds=10)
     command_timeout: Annotated[timedelta, "Time limit of one command."] = timedelta(seconds=60)
+    submit_host: Annotated[str | None, "Run the scheduler's commands there, through `ssh`."] = None
     submit_command: Annotated[
         str | None, "Words that take the place of the submit program, such as `sudo -u me sbatch`."
     ] = None
@@ -209,6 +222,10 @@ class ClusterOptions:
 
     name: Annotated[str | None, "Name of the cluster."] = None
     n_workers: Annotated[int, "Workers to ask for at once."] = 0
+    pools: Annotated[dict[str, Any], "Kinds of job by name, each with options of its own."] = field(
+        default_factory=dict
+    )
+    in_allocation: Annotated[bool, "Use the nodes of the job that this process is in."] = False
     security: Annotated[
         bool | Any,
         "Unset, TLS with keys made for this cluster. `False` turns it off. Or a `Security`.",

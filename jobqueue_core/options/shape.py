@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from jobqueue_core.errors import ConfigError
@@ -13,16 +14,40 @@ from jobqueue_core.options.schema import STOCK_WORKER, JobOptions, WorkerOptions
 @dataclass(frozen=True)
 class Shape:
     processes: int
+    """On each node."""
     threads: int | None
     """None if the job works it out from the cores that it is given."""
+    nodes: int
+    resources: Mapping[str, float]
+    """Of each worker."""
+
+    @property
+    def workers(self) -> int:
+        return self.processes * self.nodes
+
+    def tasks_at_once(self, needs: Mapping[str, float]) -> int:
+        """How many tasks with these needs one worker can run."""
+        fits = (int(self.resources.get(name, 0) // need) for name, need in needs.items() if need)
+        return min([self.threads or 1, *fits])
 
 
 def shape_of(job: JobOptions, worker: WorkerOptions) -> Shape:
+    processes, threads = _share_out(job, worker)
+    # Another worker command, such as dask-cuda's, deals with the GPUs itself.
+    gpus = job.gpus and worker.worker_command == STOCK_WORKER
+    resources = {"GPU": max(1, job.gpus // processes)} if gpus else {}
+    own = {str(name): float(amount) for name, amount in worker.resources.items()}
+    return Shape(processes, threads, job.nodes, resources | own)
+
+
+def _share_out(job: JobOptions, worker: WorkerOptions) -> tuple[int, int | None]:
     asked, threads = worker.processes, worker.threads_per_worker
+    if job.gpus and worker.nanny and worker.worker_command == STOCK_WORKER:
+        asked = asked or job.gpus
     if not worker.nanny and (asked or 1) > 1:
         raise ConfigError(f"processes={asked} needs nanny=True: Dask runs only one worker without.")
     if job.cores == "auto":
-        return Shape(asked or 1, threads)
+        return asked or 1, threads
     cores = job.cores
     if asked:
         processes: int = asked
@@ -42,7 +67,7 @@ def shape_of(job: JobOptions, worker: WorkerOptions) -> Shape:
             f"{cores % processes} of each job's cores will be unused.",
             stacklevel=2,
         )
-    return Shape(processes, threads or cores // processes)
+    return processes, threads or cores // processes
 
 
 def _balanced(cores: int) -> int:

@@ -28,25 +28,21 @@ def layer(values: Mapping[str, Any], origin: str) -> dict[str, Given]:
     return {name: Given(value, origin) for name, value in values.items()}
 
 
-def config_layer(section: str, *, required: bool = False) -> dict[str, Given]:
-    """The values under ``jobqueue.<section>``, by option name."""
-    sections = dask.config.get("jobqueue", None) or {}
-    if not isinstance(sections, Mapping):
-        raise ConfigError("jobqueue in the Dask config must hold a section for each scheduler.")
-    sections = dict(sections)
-    key = dask.config.canonical_name(section, sections)
-    if required and key not in sections:
-        raise ConfigError(
-            f"config_name={section!r}, but the Dask config has no jobqueue.{section}."
-            + suggest(section, map(str, sections))
-        )
-    values = sections.get(key) or {}
-    if not isinstance(values, Mapping):
-        raise ConfigError(f"jobqueue.{section} in the Dask config must be a mapping of options.")
-    typed = list(_as_typed(_plain(section))) if values else []
+def config_layer(*path: str, required: bool = False) -> dict[str, Given]:
+    """The values under ``jobqueue.<path>``, by option name."""
+    values, section = dask.config.get("jobqueue", None) or {}, ".".join(path)
     # Importing dask-jobqueue fills these sections with its defaults, which are nobody's choice.
-    presets = dask.config.merge(*(d for d in dask.config.defaults if "jobqueue" in d))
-    presets = {_plain(k): v for k, v in (presets.get("jobqueue", {}).get(key) or {}).items()}
+    presets = dask.config.merge(*(d for d in dask.config.defaults if "jobqueue" in d)).get(
+        "jobqueue"
+    )
+    for name in path:
+        inner = {_plain(key): value for key, value in _mapping(values, section).items()}
+        if required and _plain(name) not in inner:
+            hint = suggest(name, inner)
+            raise ConfigError(f"The Dask config has no jobqueue.{section}.{hint}")
+        values, presets = inner.get(_plain(name)) or {}, (presets or {}).get(name)
+    presets = {_plain(key): value for key, value in (presets or {}).items()}
+    typed = list(_as_typed(*map(_plain, path))) if _mapping(values, section) else []
     found = {}
     for spelling, value in values.items():
         name = _plain(spelling)
@@ -75,21 +71,27 @@ def warn_of_strays(sections: Sequence[str]) -> None:
         warnings.warn(f"Ignoring jobqueue.{key} in the Dask config. {advice}", stacklevel=2)
 
 
+def _mapping(values: object, section: str) -> Mapping[Any, Any]:
+    if not isinstance(values, Mapping):
+        raise ConfigError(f"jobqueue.{section} in the Dask config must be a mapping of options.")
+    return values
+
+
 def _plain(key: object) -> str:
     return str(key).replace("-", "_")
 
 
-def _as_typed(section: str) -> Iterator[tuple[str, Any, str | None, str]]:
+def _as_typed(*keys: str) -> Iterator[tuple[str, Any, str | None, str]]:
     """Name, loaded value, typed text and origin of each entry, in Dask's order of precedence."""
     for path in _config_files():
         try:
             loader = yaml.SafeLoader(path.read_bytes())
-            for name, node in _entries(loader, loader.get_single_node(), "jobqueue", section):
+            for name, node in _entries(loader, loader.get_single_node(), "jobqueue", *keys):
                 text = node.value if isinstance(node, yaml.ScalarNode) else None
                 yield name, loader.construct_object(node, deep=True), text, str(path)
         except (OSError, yaml.YAMLError):
             continue  # Dask has already skipped or reported it.
-    prefix = f"DASK_JOBQUEUE__{section.upper()}__"
+    prefix = f"DASK_JOBQUEUE__{'__'.join(keys).upper()}__"
     for variable, text in os.environ.items():
         if variable.upper().startswith(prefix):
             name = variable[len(prefix) :].lower()

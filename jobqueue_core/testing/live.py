@@ -76,8 +76,10 @@ class LiveSuite:
     def in_queue(self, cluster: JobqueueCluster, job_ids: Sequence[str]) -> int:
         """How many of these jobs are alive. Override it to count without the plugin's help."""
         self._needs(cluster, "query_status")
-        blueprint = cluster._blueprint
-        arrays = [job.submission.array_id or job.id for job in cluster._fleet.roster.everything()]
+        blueprint = cluster._pools[0].blueprint
+        arrays = [
+            job.submission.array_id or job.id for job in cluster._pools[0].fleet.roster.everything()
+        ]
         statuses = Commands(blueprint).poll(list(dict.fromkeys(arrays or job_ids)))
         assert not isinstance(statuses, Rejected), statuses.message
         return sum(job_id in statuses and not statuses[job_id].state.ended for job_id in job_ids)
@@ -148,7 +150,7 @@ class LiveSuite:
     def test_a_job_cancelled_from_outside_is_replaced(self, start: Start) -> None:
         cluster = self._staffed(start(cores=2), 2)
         (victim,) = cluster.jobs
-        assert Commands(cluster._blueprint).cancel(Cancel((victim.id,))) is None
+        assert Commands(cluster._pools[0].blueprint).cancel(Cancel((victim.id,))) is None
         wait_until(lambda: any(j.workers for j in cluster.jobs[1:]), self.patience)
         assert cluster.jobs[0].state is JobState.CANCELLED
         assert f"Job {victim.id} was cancelled" in cluster.get_logs()["Cluster"]
@@ -234,7 +236,7 @@ class LiveSuite:
         return self.in_queue(cluster, [job.id for job in cluster.jobs])
 
     def _needs(self, cluster: JobqueueCluster, hook: str) -> None:
-        if not cluster._blueprint.plugins.has(hook):
+        if not cluster._pools[0].blueprint.plugins.has(hook):
             pytest.skip(f"{self.scheduler} has no {hook} hook")
 
 

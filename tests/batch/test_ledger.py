@@ -23,7 +23,7 @@ class Site:
         blueprint = draw_up("slurm", {"job_name": "w", "walltime": "2h"}, self.execute, "0000aaaa")
         self.ledger = Ledger.of("0000aaaa")
         self.ledger.create(blueprint, "mine")
-        blueprint.folder.create()
+        blueprint.folder.create(blueprint.folder.logs)
         self.desk = Desk(blueprint, self.ledger, Contact())
         monkeypatch.setattr(Blueprint, "run", lambda _, command: self.execute(command, 0))
 
@@ -101,7 +101,7 @@ def test_a_later_format_is_refused_not_misread(site):
 def test_only_old_logs_of_closed_clusters_are_pruned(tmp_path):
     old, live, recent = (folder.Folder.of(digit * 8, tmp_path) for digit in "123")
     for each in (old, live, recent):
-        each.create()
+        each.create(each.logs)
     old.revoke_all()
     recent.revoke_all()
     (tmp_path / "jobqueue-results").mkdir()
@@ -113,5 +113,5 @@ def test_only_old_logs_of_closed_clusters_are_pruned(tmp_path):
 
 def test_a_log_tail_is_bounded_and_holds_no_terminal_codes(tmp_path):
     (tmp_path / "a.out").write_bytes(b"line\n" * 10**5 + b"\x1b[2Jend\xff")
-    path, tail = folder.tail_of(tmp_path / "a.log")
+    path, tail = folder.Folder(tmp_path).tail_of(tmp_path / "a.log")
     assert (path.name, tail) == ("a.out", "line\n" * 19 + "?[2Jend\ufffd")

@@ -22,7 +22,7 @@ class Job:
     def __init__(self, scheduler="slurm", edit=str, **options):
         blueprint = draw_up(scheduler, {"python": "printf '%s\\n'", **options})
         self.folder, spec = blueprint.folder, blueprint.job()
-        self.folder.create()
+        self.folder.create(self.folder.logs)
         self.path, self.log = self.folder.script(spec.tag), blueprint.log_path(f"{spec.tag}-1")
         self.path.write_text(edit(blueprint.script(spec, Contact())))
         self.path.chmod(0o700)

@@ -107,7 +107,7 @@ def test_a_wait_that_times_out_or_is_hopeless_says_why(start, caplog):
     with pytest.raises(WorkerStartTimeoutError):
         cluster.wait_for_workers(2, timeout="100ms")
     assert "asked for only 1" in caplog.text
-    assert "1 jobs lacking workers" in caplog.text
+    assert "timed out: 1 " in caplog.text
 
 
 def test_settings_reach_the_workers_and_survive_a_restart(start, monkeypatch):

@@ -131,7 +131,7 @@ def test_an_outage_warns_once_keeps_jobs_and_reaches_the_target_later(start, con
     cluster.wait_for_workers(1)
     controller.stop()
     cluster.scale(2)
-    wait_until(lambda: cluster._fleet._intake.search_backoff.failures)
+    wait_until(lambda: cluster._pools[0].fleet._intake.search_backoff.failures)
     controller.restore()
     cluster.wait_for_workers(2)
     assert [job.state for job in cluster.jobs] == [JobState.RUNNING] * 2
@@ -170,7 +170,7 @@ def test_a_job_that_can_never_start(start, scheduler):
 
 
 def test_an_ordinary_wait_shows_its_reason(start, scheduler, caplog):
-    cluster = start(gpus=4, n_workers=2, job_script_prologue="sleep 600")
+    cluster = start(gpus=4, processes=1, n_workers=2, job_script_prologue="sleep 600")
     words = {"slurm": "Resources", "sge": "gpu"}[scheduler]
     wait_until(lambda: [j for j in cluster.jobs if j.state == "pending" and words in j.reason])
     assert not warnings(caplog)
@@ -317,7 +317,10 @@ def test_an_ordinary_close(start, state_home, tmp_path):
         "sbatch --parsable --hold -J dask-worker -o /dev/null --wrap true"
     ).strip()
     cluster = start(
-        gpus=2, n_workers=4, job_script_epilogue=f"echo $SLURM_JOB_ID >>{tmp_path}/done"
+        gpus=2,
+        processes=1,
+        n_workers=4,
+        job_script_epilogue=f"echo $SLURM_JOB_ID >>{tmp_path}/done",
     )
     with Client(cluster) as client:
         client.wait_for_workers(2)

@@ -59,7 +59,7 @@ def test_bad_options_fail_at_construction(options, words, state_home):
         ({"cores": 36}, "--nworkers 6 --nthreads 6 "),
         ({"cores": 8, "threads_per_worker": 4}, "--nworkers 2 --nthreads 4 "),
         ({"cores": 32, "processes": 2, "threads_per_worker": 1}, "--nworkers 2 --nthreads 1 "),
-        ({"cores": 8, "nanny": False}, '"$jq_key" --nthreads 8 '),
+        ({"cores": 8, "nanny": False}, '"$jq_key$jq_node" --nthreads 8 '),
         ({"cores": 3, "memory": "10GB"}, "--memory-limit 3333333333 "),
         ({"death_timeout": "2m"}, "--death-timeout 120 "),
         (

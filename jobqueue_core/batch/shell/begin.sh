@@ -1,5 +1,5 @@
 jq_signal= jq_workers=
-jq_mark() { touch "$jq_marks/$jq_key.$1" 2>/dev/null || :; }
+jq_mark() { [ -n "$jq_node" ] || touch "$jq_marks/$jq_key.$1" 2>/dev/null || :; }
 jq_finish() {
     jq_status=$?
     trap - EXIT

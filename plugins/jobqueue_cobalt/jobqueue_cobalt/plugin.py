@@ -110,7 +110,7 @@ def find_submission(job: JobSpec) -> Dialogue[list[str]]:
 
 @hookimpl
 def job_variables() -> Variables:
-    return Variables(job_id="${COBALT_JOBID:-}")
+    return Variables(job_id="${COBALT_JOBID:-}", nodes="${COBALT_JOBSIZE:-}")
 
 
 @hookimpl

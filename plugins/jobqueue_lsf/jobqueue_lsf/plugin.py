@@ -23,6 +23,8 @@ from jobqueue_core import (
 )
 from jobqueue_lsf import bjobs, resources, site
 
+_HOSTS = "echo ${LSB_MCPU_HOSTS:-} | awk '{ for (i = 1; i < NF; i += 2) print $i }'"
+
 _SETTINGS = {
     "name": Syntax.flag("-J"),
     "array": r"\s-J\s*\S+\[",
@@ -60,7 +62,9 @@ def declare_options() -> type:
 
 @hookimpl
 def inspect_site(job: JobSpec) -> Dialogue[dict[str, object]]:
-    return (yield from site.inspect(job.options, asks_for_memory=job.memory is not None))
+    found = yield from site.inspect(job.options, asks_for_memory=job.memory is not None)
+    # Without -z, blaunch would start one task for each slot.
+    return {**found, "launcher": f'blaunch -z "$({_HOSTS} | xargs)"'}
 
 
 @hookimpl
@@ -89,8 +93,8 @@ def build_header(job: JobSpec) -> list[str]:
         f"-J {job.unique_name}",
         job.queue and f"-q {_quote(job.queue, 'queue')}",
         project and f"-P {_quote(project, 'project')}",
-        f"-n {slots}",
-        slots > 1 and '-R "span[hosts=1]"',
+        f"-n {slots * job.nodes}",
+        f'-R "span[ptile={slots}]"' if job.nodes > 1 else slots > 1 and '-R "span[hosts=1]"',
         reserved and f'-R "rusage[mem={reserved}]"',
         memory and f"-M {resources.limit(memory, slots, options)}",
         job.walltime_minutes and "-W {:02}:{:02}".format(*divmod(job.walltime_minutes, 60)),
@@ -149,6 +153,7 @@ def name_array_elements(job_id: str, first: int, last: int) -> str:
 def job_variables() -> Variables:
     return Variables(
         job_id="${LSB_JOBID:-}",
+        nodes=f"$({_HOSTS} | wc -l)",
         array_index="${LSB_JOBINDEX:-}",
         cores="$(echo ${LSB_MCPU_HOSTS:-} | cut -d' ' -f2)",
     )

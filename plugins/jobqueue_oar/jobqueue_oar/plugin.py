@@ -67,6 +67,12 @@ def declare_options() -> type:
 
 
 @hookimpl
+def inspect_site() -> dict[str, object]:
+    on_each = 'for host in $(sort -u "$OAR_NODEFILE"); do oarsh "$host" "$@" & done; wait'
+    return {"launcher": f"sh -c {shlex.quote(on_each)} sh"}
+
+
+@hookimpl
 def directive_syntax() -> Syntax:
     return Syntax(prefix="#OAR", settings=_SETTINGS, bare_walltimes=("H", "H:M"))
 
@@ -158,6 +164,7 @@ def find_submission(job: JobSpec) -> Dialogue[list[str]]:
 def job_variables() -> Variables:
     return Variables(
         job_id="${OAR_JOB_ID:-}",
+        nodes='$(sort -u "${OAR_NODEFILE:-/dev/null}" | wc -l)',
         array_index="${OAR_ARRAY_INDEX:-}",
         cores="""$(awk 'NR == 1 { h = $0 } $0 == h { n++ } END { print n }' "$OAR_NODEFILE")""",
     )

@@ -36,6 +36,7 @@ _SETTINGS = {
     "memory": r"(?:\b|-l)mem=(\w+)",
     "gpus": r"(?:\b|-l)n?gpus=(\d+)",
     "walltime": r"(?:\b|-l)walltime=([\d:]+)",
+    "place": r"(?:\b|-l)place=(\S+)",
     "output": Syntax.flag("-o"),
     "join": Syntax.flag("-j"),
 }
@@ -72,7 +73,9 @@ def declare_options() -> type:
 def inspect_site(job: JobSpec) -> dict[str, object]:
     """Workers share what resource_spec asks for, unless the user says what they may have."""
     cores = re.search(_SETTINGS["cores"], job.options.resource_spec or "")
-    return {"cores": cores and cores[1], "memory": _memory_in(job.options.resource_spec or "")}
+    memory = _memory_in(job.options.resource_spec or "")
+    # pbsdsh starts a task for each chunk, and place=scatter gives each chunk its own host.
+    return {"cores": cores and cores[1], "memory": memory, "launcher": "pbsdsh --"}
 
 
 @hookimpl
@@ -129,6 +132,7 @@ def name_array_elements(job_id: str, first: int, last: int) -> str:
 def job_variables(job: JobSpec) -> Variables:
     return Variables(
         job_id="$(echo ${PBS_JOBID:-} | sed 's/[^0-9].*//')",
+        nodes='$(sort -u "${PBS_NODEFILE:-/dev/null}" | wc -l)',
         array_index="${PBS_ARRAY_INDEX:-}",
         cores="${NCPUS:-}",
         memory=str(_memory_in(f"mem={job.user_settings.get('memory')}") or ""),
@@ -174,7 +178,7 @@ def _requests(job: JobSpec) -> list[str]:
         return []
     if job.user_settings.keys() & {"cores", "memory", "gpus"}:
         return amounts  # The user's are for the whole job, which PBS refuses beside a select.
-    return [":".join([f"select={job.nodes}", *amounts])]
+    return [":".join([f"select={job.nodes}", *amounts]), *["place=scatter"] * (job.nodes > 1)]
 
 
 def _memory_in(request: str) -> int | None:

@@ -24,11 +24,16 @@ def detect() -> Dialogue[bool]:
 
 
 @hookimpl
+def inspect_site() -> dict[str, object]:
+    return {"launcher": "pbsdsh -u"}
+
+
+@hookimpl
 def build_header(job: JobSpec) -> list[str]:
     if job.options.pbs_project:
         raise ConfigError("pbs_project gives -P, which on Torque names a user. Use account=.")
     nodes = f"nodes={job.nodes}:ppn={job.cores}" + (f":gpus={job.gpus}" if job.gpus else "")
-    memory = [f"mem={job.memory_mib}mb"] if job.memory else []
+    memory = [f"mem={job.memory_mib * job.nodes}mb"] if job.memory_mib else []  # For the whole job.
     return pbs.directives(job, [nodes, *memory], "array")  # Torque appends the index itself.
 
 

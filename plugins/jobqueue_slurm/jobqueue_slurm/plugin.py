@@ -26,6 +26,9 @@ from jobqueue_core import (
 )
 from jobqueue_slurm import squeue
 
+# Each node's whole share of the job, even beside another step, such as the one that we run in.
+_LAUNCHER = "srun --ntasks-per-node=1 --whole --mem=0 --overlap --cpu-bind=none -K1 --export=ALL"
+
 _SETTINGS = {
     "name": Syntax.flag("-J", "--job-name"),
     "queue": Syntax.flag("-p", "--partition"),
@@ -68,6 +71,11 @@ def detect() -> Dialogue[bool]:
 @hookimpl
 def declare_options() -> type:
     return Options
+
+
+@hookimpl
+def inspect_site(job: JobSpec) -> dict[str, object]:
+    return {"launcher": f"{_LAUNCHER} --nodes={job.nodes} --ntasks={job.nodes}"}
 
 
 @hookimpl
@@ -160,6 +168,7 @@ def job_variables() -> Variables:
     by_cpu = "${SLURM_MEM_PER_CPU:-0} * ${SLURM_CPUS_ON_NODE:-1}"
     return Variables(
         job_id="${SLURM_JOB_ID:-}",
+        nodes="${SLURM_JOB_NUM_NODES:-}",
         array_index="${SLURM_ARRAY_TASK_ID:-}",
         cores="${SLURM_CPUS_ON_NODE:-}",
         memory=f"$((${{SLURM_MEM_PER_NODE:-{by_cpu}}} * 1048576))",

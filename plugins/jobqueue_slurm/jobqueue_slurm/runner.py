@@ -1,0 +1,35 @@
+"""For scripts written for dask-jobqueue's ``SLURMRunner``."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from jobqueue_core import JobqueueCluster
+
+
+class SLURMRunner(JobqueueCluster):
+    """``make_cluster("slurm", in_allocation=True)``, in a script that ``srun`` may run many times.
+
+    Only the first task carries on, and starts workers on all of the job's nodes. No
+    ``scheduler_file`` is needed. ``worker_options`` are taken as this cluster's options.
+    """
+
+    def __init__(
+        self,
+        scheduler_file: object = None,
+        worker_options: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        if os.environ.get("SLURM_PROCID", "0") != "0":
+            sys.exit(0)
+        options = {**(worker_options or {}), **options}
+        options.setdefault("threads_per_worker", options.pop("nthreads", None))
+        super().__init__("slurm", in_allocation=True, **options)
+
+    @property
+    def n_workers(self) -> int:
+        """How many to wait for."""
+        return self._pools[0].shape.workers

@@ -1,0 +1,186 @@
+"""Pools, GPUs, remote submission and the Jobs page, on a real Slurm."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import queues
+from distributed import Client
+
+from jobqueue_core import ConfigError, JobFailedError, SubmitError, connect, make_cluster
+from jobqueue_core.testing import wait_until
+
+pytestmark = pytest.mark.testbed("slurm")
+POOLS = {"cpu": {"cores": 2}, "gpu": {"cores": 2, "gpus": 2}}
+
+
+def pools_of(cluster, live=False):
+    return [job.pool for job in cluster.jobs if not (live and job.state.ended)]
+
+
+def test_each_kind_of_work_grows_only_its_own_pool():
+    with make_cluster("slurm", memory="2GiB", pools=POOLS) as cluster, Client(cluster) as client:
+        for pool in POOLS:
+            cluster.adapt(pool=pool, maximum_jobs=1, interval="100ms")
+        client.gather(client.map(time.sleep, [0.05] * 200, pure=False))
+        assert pools_of(cluster) == ["cpu"]
+        wait_until(lambda: not pools_of(cluster, live=True))
+
+        held = client.submit(os.getenv, "CUDA_VISIBLE_DEVICES", resources={"GPU": 1})
+        assert held.result() in ("0", "1")
+        client.wait_for_workers(2)
+        assert pools_of(cluster) == ["cpu", "gpu"]
+        assert sorted(client.run(os.getenv, "CUDA_VISIBLE_DEVICES").values()) == ["0", "1"]
+        assert [w["resources"] for w in cluster.scheduler_info["workers"].values()] == [
+            {"GPU": 1}
+        ] * 2
+        del held
+        wait_until(lambda: not pools_of(cluster, live=True))
+    assert queues.count("slurm") == 0
+
+
+def test_workers_are_pinned_among_the_gpus_that_their_job_was_given():
+    with make_cluster("slurm", gpus=2, n_workers=4) as cluster, Client(cluster) as client:
+        client.wait_for_workers(4)
+        assert sorted(client.run(os.getenv, "CUDA_VISIBLE_DEVICES").values()) == list("0123")
+
+
+def test_one_pools_failure_stops_only_its_own_tasks():
+    pools = {**POOLS, "gpu": {"gpus": 1, "queue": "nope"}}
+    with make_cluster("slurm", pools=pools) as cluster, Client(cluster) as client:
+        cluster.scale(jobs=1, pool="gpu")
+        cluster.adapt(pool="cpu", maximum_jobs=1)
+        with pytest.raises(SubmitError, match="Invalid partition"):
+            client.submit(abs, -1, resources={"GPU": 1}).result()
+        assert client.submit(abs, -2).result() == 2
+
+
+class Login:
+    """An sshd whose account has Slurm and a home of its own, and an ssh that knows it as login1."""
+
+    def __init__(self, folder):
+        self.folder, self.home = folder, folder / "remote"
+        for key in ("host", "user"):
+            subprocess.run(
+                ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True
+            )
+        (folder / "known_hosts").write_text(f"[127.0.0.1]:2222 {(folder / 'host.pub').read_text()}")
+        (folder / "sshd_config").write_text(
+            f"ListenAddress 127.0.0.1:2222\nHostKey {folder}/host\nPidFile none\nStrictModes no\n"
+            f"AuthorizedKeysFile {folder}/user.pub\n"
+            f"SetEnv HOME={folder} XDG_STATE_HOME={self.home}\n"
+        )
+        (folder / ".profile").write_text("echo 'Welcome! 3 days left'\n")
+        (folder / "config").write_text(
+            f"Host stranger\n  UserKnownHostsFile /dev/null\n  HostName localhost\n"
+            f"Host *\n  HostName 127.0.0.1\n  Port 2222\n  IdentityFile {folder}/user\n"
+            f"  UserKnownHostsFile {folder}/known_hosts\n  StrictHostKeyChecking yes\n"
+        )
+        (folder / "bin").mkdir()
+        (folder / "bin/ssh").write_text(
+            f'#!/bin/sh\nexec {shutil.which("ssh")} -F {folder}/config "$@"\n'
+        )
+        (folder / "bin/ssh").chmod(0o700)
+        Path("/run/sshd").mkdir(exist_ok=True)
+        self.start()
+
+    def start(self):
+        argv = [
+            "/usr/sbin/sshd",
+            "-D",
+            "-f",
+            self.folder / "sshd_config",
+            "-E",
+            self.folder / "log",
+        ]
+        self.server = psutil.Popen(argv, env={"PATH": "/usr/bin:/bin"})
+        wait_until(lambda: self.server.net_connections())
+
+    def cut(self):
+        for process in [self.server, *self.server.children(recursive=True)]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.terminate()
+        self.server.wait()
+
+    @property
+    def logins(self):
+        return (self.folder / "log").read_text().count("Accepted publickey")
+
+
+@pytest.fixture
+def login(tmp_path, monkeypatch):
+    login = Login(tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    monkeypatch.setitem(queues.LISTINGS, "slurm", ("/usr/bin/squeue -h -r -o %i", r"^\d"))
+    assert not shutil.which("sbatch")
+    yield login
+    login.cut()
+
+
+def test_remote_submission_computes_outlives_a_cut_and_leaves_nothing(login, caplog, state_home):
+    with make_cluster(
+        "slurm", submit_host="login1", poll_interval=1, n_workers=1, name="far"
+    ) as cluster:
+        with Client(connect("far")) as client:
+            assert client.submit(abs, -1).result() == 1
+            assert login.logins == 1
+            assert cluster.jobs[0].log_path.is_relative_to(login.home)
+            login.cut()
+            cluster.scale(2)
+            wait_until(lambda: "connection to login1 failed" in caplog.text)
+            assert client.submit(abs, -2).result() == 2
+            login.start()
+            cluster.wait_for_workers(2)
+    assert [(job.state, job.exit_code) for job in cluster.jobs] == [("completed", 0)] * 2
+    assert queues.count("slurm") == 0
+    assert [*login.home.rglob("*.pem"), *state_home.rglob("*.pem")] == []
+
+
+def test_remote_logs_explain_a_failure_and_host_keys_are_checked(login):
+    options = {"job_script_prologue": "echo no module; exit 3", "replace": False, "n_workers": 1}
+    with make_cluster("slurm", submit_host="login1", **options) as cluster:
+        with pytest.raises(JobFailedError, match=r"(?s)exit code 3.*no module"):
+            cluster.wait_for_workers(1)
+    with pytest.raises(ConfigError, match="Host key verification failed"):
+        make_cluster("slurm", submit_host="stranger")
+
+
+def test_remote_jobs_end_with_their_owner(login):
+    argv = [Path(sys.executable).with_name("jobqueue"), "start", "slurm", "--submit-host", "login1"]
+    argv += ["--jobs", "2", "--job-extra-directives", "--begin=now+1hour"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, start_new_session=True) as owner:
+        next(line for line in owner.stdout if "pending" in line)
+        assert queues.count("slurm") == 2
+        os.killpg(owner.pid, signal.SIGKILL)
+    wait_until(lambda: queues.count("slurm") == 0 and not list(login.home.rglob("*.pem")))
+
+
+def test_the_jobs_page_in_a_browser(tmp_path):
+    hostile = "<script>document.title='owned'</script>"
+    pools = {hostile: {}, "later": {"job_extra_directives": "--begin=now+1hour"}}
+    with make_cluster("slurm", pools=pools, n_workers=1, poll_interval=1, name="<b>") as cluster:
+        cluster.wait_for_workers(1)
+        wait_until(lambda: any(job.reason == "BeginTime" for job in cluster.jobs))
+        browser = ["chromium", "--headless", "--disable-gpu", "--disable-background-networking"]
+        browser += ["--no-first-run", f"--user-data-dir={tmp_path}"] + ["--no-sandbox"] * (
+            os.geteuid() == 0
+        )
+        link = cluster.dashboard_link.replace("/status", "/jobs")
+        page = subprocess.run([*browser, "--dump-dom", link], capture_output=True, text=True).stdout
+    assert "<title>Jobs of &lt;b&gt;</title>" in page
+    assert "<script>" not in page
+    for text in (
+        "<td>BeginTime</td>",
+        "<td>running</td>",
+        'class="running" style=',
+        "Core-hours",
+        "<td>0:29:",
+    ):
+        assert text in page
