@@ -15,7 +15,7 @@ import warnings
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any
 
-from dask.widgets import get_template
+from dask.widgets import get_template  # type: ignore[attr-defined]
 from distributed import Scheduler
 from distributed.comm.addressing import get_address_host
 from distributed.core import Status, rpc
