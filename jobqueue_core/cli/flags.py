@@ -65,4 +65,4 @@ def _mapping(text: str) -> Any:
     try:
         return yaml.safe_load(text)
     except yaml.YAMLError as error:
-        raise ValueError(f"write a mapping such as '{{port: 8786}}': {error}") from error
+        raise click.BadParameter(f"write a mapping such as '{{port: 8786}}': {error}") from error

@@ -30,7 +30,8 @@ def cli(*arguments, code=0, **more):
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["plugins"], ["script", "slurm", "--help"]])
-def test_quick_answers_do_not_import_distributed(arguments):
+def test_quick_answers_do_not_import_distributed(arguments, monkeypatch):
+    monkeypatch.setenv("PATH", "/nowhere")  # Detection would call this machine's schedulers.
     argv = [sys.executable, "-X", "importtime", BIN / "jobqueue", *arguments]
     done = subprocess.run(argv, capture_output=True, text=True, check=True)
     assert " jobqueue_core" in done.stderr
@@ -42,7 +43,8 @@ def test_it_is_mounted_in_dasks_command():
     assert jobqueue_core.__version__ in output
 
 
-def test_plugins_says_why_one_is_broken(install):
+def test_plugins_says_why_one_is_broken(install, monkeypatch):
+    monkeypatch.setenv("PATH", "/nowhere")
     install("import not_there")
     rows = {row["name"]: row for row in json.loads(cli("plugins", "--json"))}
     assert rows["slurm"]["capabilities"] == ["status", "find", "retry", "arrays"]
