@@ -34,6 +34,7 @@ def test_a_pools_options_override_the_clusters_in_yaml_too(start, load_config):
         ("slurm", {"resources": {"a b": 1}}, "plain names"),
         ("slurm", {"gpus": 4, "cores": 2}, "Set cores=4"),
         ("slurm", {"in_allocation": True}, "not inside a job"),
+        ("sge", {"nodes": 2, "launcher": "mpirun"}, "not supported on Grid Engine"),
         ("htcondor", {"in_allocation": True}, "not supported on htcondor"),
         *(
             (name, {"nodes": 2}, "nodes=2")

@@ -60,6 +60,8 @@ def directive_syntax() -> Syntax:
 
 @hookimpl
 def adjust_job(job: JobSpec) -> None:
+    if job.nodes > 1:
+        raise ConfigError(f"nodes={job.nodes} is not supported on DRMAA.")
     for name in ("queue", "project", "account", "gpus"):
         if getattr(job, name):
             raise ConfigError(f"DRMAA cannot ask for {name}. Put it in native_specification=.")

@@ -87,6 +87,8 @@ def directive_syntax() -> Syntax:
 
 @hookimpl
 def adjust_job(job: JobSpec) -> None:
+    if job.nodes > 1:
+        raise ConfigError(f"nodes={job.nodes} is not supported on HTCondor.")
     if job.queue:
         raise ConfigError("HTCondor has no queue. Choose nodes with a 'requirements' directive.")
     if "program" in job.user_settings:

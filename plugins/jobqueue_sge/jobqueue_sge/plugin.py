@@ -70,6 +70,8 @@ def directive_syntax() -> Syntax:
 
 @hookimpl
 def adjust_job(job: JobSpec) -> None:
+    if job.nodes > 1:
+        raise ConfigError(f"nodes={job.nodes} is not supported on Grid Engine.")
     if job.cores > 1 and not (job.options.parallel_environment or "cores" in job.user_settings):
         _warn_unheard(f"cores={job.cores}", "parallel_environment", "qconf -spl")
     if job.memory and not (job.options.memory_resource or site.own_memory(job)):
