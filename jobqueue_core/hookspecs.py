@@ -72,7 +72,8 @@ def cancel(job: JobSpec, job_ids: Sequence[str]) -> Command | Sequence[Command]:
     """The command that cancels these jobs, or a list where ids must go one by one.
 
     ``job_ids`` is never empty. It may hold jobs that have ended, whole arrays, and whatever
-    `name_array_elements` returns.
+    `name_array_elements` returns. A list is run to its end, unless there is an outage. If the
+    right command depends on a job's state, ``yield`` a question first, and then return it.
     """
 
 
@@ -106,7 +107,7 @@ def classify_failure(job: JobSpec, result: Result) -> Failure | None:
 
 @_first
 def job_variables(job: JobSpec) -> Variables:
-    """Where a running job finds its id, index and budget. Buys arrays and exact worker limits."""
+    """Where a running job finds its id, index and budget. Give any that you can."""
 
 
 @_first

@@ -54,7 +54,9 @@ def members(node):
         if isinstance(member, ast.AnnAssign | ast.Assign):
             name = ast.unparse(member).partition(" = ")[0]
             text = following.value.value if isinstance(following, ast.Expr) else ""
-        elif isinstance(member, ast.FunctionDef) and not member.name.startswith("_"):
+        elif isinstance(member, ast.FunctionDef) and not member.name.startswith(
+            ("_", "test_", "start")
+        ):
             is_property = "property" in map(ast.unparse, member.decorator_list)
             name, text = (
                 member.name if is_property else signature(member),
@@ -71,6 +73,9 @@ def hook_reference():
     yield from documented("hookspecs.py", lambda name: True)
     yield "## Values\n"
     yield from documented("model.py", lambda name: name != "JobRecord")
+    yield "## Testing\n"
+    for path in ("batch/samples.py", "testing/bench.py", "testing/live.py"):
+        yield from documented(path, {"Samples", "Bench", "Outcome", "LiveSuite"}.__contains__)
 
 
 def pages():

@@ -16,12 +16,6 @@ from jobqueue_core import Variables
 def job_variables():
     return Variables(array_index="$INDEX")
 """
-CLASSIFY = """
-from jobqueue_core import Failure
-@hookimpl
-def classify_failure():
-    return Failure.{}
-"""
 FAULTS = {
     "no prefix": ('f"#TOY {line}"', "line", "Start each line"),
     "None in the header": ('job.memory and f"--memory', 'f"--memory', "Leave a directive out"),
@@ -56,16 +50,8 @@ FAULTS = {
         f"    return statuses\n{ARRAYS}",
         "must ask for job.array_size",
     ),
-    "refusal retried": (
-        "    return statuses\n",
-        "    return statuses\n" + CLASSIFY.format("OUTAGE"),
-        "retried for ever",
-    ),
-    "outage fatal": (
-        "    return statuses\n",
-        "    return statuses\n" + CLASSIFY.format("REFUSED"),
-        "Give Failure.OUTAGE",
-    ),
+    "refusal retried": ('"cannot reach the server"', '""', "retried for ever"),
+    "outage fatal": ('"cannot reach the server"', '"never said"', "Give Failure.OUTAGE"),
 }
 
 

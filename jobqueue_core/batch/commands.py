@@ -82,7 +82,7 @@ class Commands:
         job = self._blueprint.job()
         commands: list[Command] = []
         for chunk in _chunks(job_ids, MAX_IDS_PER_CANCEL):
-            answer = self._call("cancel", Command | list | tuple, job=job, job_ids=chunk)
+            answer = self._call("cancel", Command | list | tuple, self._run, job=job, job_ids=chunk)
             commands += [answer] if isinstance(answer, Command) else answer
         return [self._blueprint.settings.commands.customised(each, "cancel") for each in commands]
 

@@ -33,7 +33,7 @@ class Samples:
     alive: Sequence[Answer] = ()
     """The status commands, while the job waited or ran."""
     gone: Sequence[Answer] = ()
-    """The status commands, after it had ended."""
+    """The status commands, after it had ended. They may list it as ended, or not at all."""
     cancel_gone: Answer | None = None
     """The cancel command, after it had ended."""
     outage: Answer | None = None

@@ -86,7 +86,7 @@ class Examination(contextlib.ExitStack):
 
     def _check_commands(self) -> str:
         submit = self._blueprint.submit_command(self._blueprint.job())
-        cancel = Commands(self._blueprint).cancel_commands(["1"])[0]
+        cancel, *_ = Commands(self._blueprint).cancel_commands(["1"]) or [submit]
         found = {}
         for option, command in (("--submit-command", submit), ("--cancel-command", cancel)):
             found[option] = shutil.which(command.argv[0])

@@ -31,7 +31,10 @@ _LOOKS_FOR_THE_END = 30
 @click.option("--output", "-o", type=click.File("w", lazy=True), default="-", help="File to write.")
 def record(scheduler: str, options: dict[str, Any], output: Any) -> None:
     """Submit and cancel a few probe jobs, and save what the scheduler says."""
-    output.write(anonymous(_Recorder(scheduler, options | _PROBE).samples().to_json()))
+    samples = _Recorder(scheduler, options | _PROBE).samples()
+    output.write(anonymous(samples.to_json()))
+    missing = [name for name, sample in vars(samples).items() if not sample and name != "site"]
+    click.echo(f"Not recorded: {', '.join(missing)}. Add those that apply by hand.", err=True)
     click.echo("Your names and this host's were replaced. Read it before you share it.", err=True)
 
 

@@ -101,6 +101,15 @@ def test_four_hooks_take_directives_and_refusals(install):
     )
 
 
+def test_cancel_may_ask_first(install):
+    asking = """state = yield Command(["toystat", *job_ids])
+    return Command(["toykill" if "running" in state.stdout else "toydel", *job_ids])"""
+    install(TOY.replace('return Command(["toydel", *job_ids])', asking))
+    bench = Bench("toy")
+    assert bench.cancel(["4"], "running", "").failure is None
+    assert list(map(str, bench.commands)) == ["toystat 4", "toykill 4"]
+
+
 def test_extending_inherits_hooks_options_and_config(install):
     install(SITE)
     with dask.config.set({"jobqueue.slurm.account": "a", "jobqueue.toy.rack": 7}):
