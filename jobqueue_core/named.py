@@ -23,7 +23,7 @@ def cluster_classes(module: str, **schedulers: str) -> Callable[[str], type[Name
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
         from jobqueue_core.cluster.named import NamedCluster, describe
 
-        doc = describe(schedulers[name])
+        doc = describe(name, schedulers[name])
         members = {"scheduler_name": schedulers[name], "__module__": module, "__doc__": doc}
         return type(name, (NamedCluster,), members)
 

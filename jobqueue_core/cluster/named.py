@@ -13,9 +13,10 @@ from jobqueue_core.model import JobRecord
 from jobqueue_core.options.old_names import NO_JOB_CLASS
 
 
-def describe(scheduler: str) -> str:
+def describe(class_name: str, scheduler: str) -> str:
     """A docstring with every option, for ``help()``."""
-    lines = [f"The same as ``make_cluster({scheduler!r}, ...)``.", "", "Parameters", "----------"]
+    summary = f"``{class_name}(...)`` is the same as ``make_cluster({scheduler!r}, ...)``."
+    lines = [summary, "", "Parameters", "----------"]
     with contextlib.suppress(PluginError):  # Making a cluster will say what is wrong.
         for field in schema_of(Plugins(scheduler)).fields.values():
             lines += [f"{field.name} : optional", f"    {field.help}"]

@@ -103,6 +103,7 @@ def test_an_old_name_works_with_one_warning(old, value, new, text):
 
 def test_help_lists_the_options():
     assert "job_cpu : optional\n    CPUs to ask for" in SLURMCluster.__doc__
+    assert SLURMCluster.__doc__.startswith("``SLURMCluster(...)`` is the same as")
 
 
 def test_the_new_name_wins():
