@@ -48,9 +48,10 @@ _SETTINGS = {
 _FAILURES = {
     Failure.OUTAGE: r"Unable to contact slurm controller|Socket timed out|Zero Bytes were|"
     r"Connection (refused|reset|timed out)|Communication \w+ failure|Transport endpoint|"
-    r"in standby mode|RPC rate limit|Unexpected message received",
+    r"Message (send|receive) failure|in standby mode|Rate limit exceeded|Unexpected message",
     # An index beyond MaxArraySize is a limit too, since a smaller array passes.
-    Failure.LIMIT: r"(Max|Grp)Submit\w*|Invalid job array specification|temporarily un(able|avail)",
+    Failure.LIMIT: r"(Max|Grp)Submit\w*|Invalid job array specification|MaxJobCount|"
+    r"Unable to create job record|temporarily (unable|unavailable|disabled)",
     Failure.GONE: r"already completing or completed|Invalid job id specified",
 }
 
@@ -126,14 +127,14 @@ def submit_command(job: JobSpec, script: Path) -> Command:
         "TIMELIMIT": job.walltime,
         "MEM_PER_*": job.memory,
         "GRES": job.gpus,
-        **dict.fromkeys(("ARRAY_INX", "OUTPUT", "WAIT"), True),
+        **dict.fromkeys(("ARRAY_INX", "OUTPUT", "ERROR", "OPEN_MODE", "WAIT"), True),
     }
     overrides = [f"SBATCH_{name}" for name, value in asked.items() if value]
     return Command(
         ["sbatch", "--parsable", f"--job-name={job.unique_name}", *array, str(script)],
-        # Inside a job, its own SLURM_* values would be handed down to ours.
-        env=dict.fromkeys(["SLURM_*", *overrides]),
-        keep_env=("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"),
+        # Inside a job, its own values would be handed down to ours.
+        env=dict.fromkeys(["SLURM_*", "SRUN_CPUS_PER_TASK", *overrides]),
+        keep_env=("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_SACK_*"),
     )
 
 

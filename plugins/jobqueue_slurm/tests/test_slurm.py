@@ -1,4 +1,4 @@
-"""Answers are as Slurm 22.05 printed them, or for federations and limits as its manual has them."""
+"""Answers are as Slurm 22.05 and 26.05 print them. Federations and limits follow its source."""
 
 from datetime import timedelta
 from pathlib import Path
@@ -108,6 +108,11 @@ def test_a_users_name_keeps_our_tag_and_an_array_is_refused():
         (Result(1, "", "sbatch: error: QOSMaxSubmitJobPerUserLimit\n"), Failure.LIMIT),
         (refusal("Unable to contact slurm controller (connect failure)"), Failure.OUTAGE),
         (refusal("Socket timed out on send/recv operation"), Failure.OUTAGE),
+        (refusal("Rate limit exceeded, please retry later"), Failure.OUTAGE),
+        (refusal("Message receive failure"), Failure.OUTAGE),
+        (refusal("Unable to create job record, try again"), Failure.LIMIT),
+        (refusal("MaxJobCount limit reached"), Failure.LIMIT),
+        (Result(1, "", "sbatch: Job creation temporarily disabled, retrying\n"), Failure.LIMIT),
     ],
 )
 def test_submit(answer, expected):
@@ -118,7 +123,7 @@ def test_submit(answer, expected):
 def test_a_cluster_name_follows_the_id():
     bench = Bench("slurm")
     assert bench.submit("15;west\n", jobs=2).ids == ("15_1;west", "15_2;west")
-    statuses = bench.status(["15;west"], "CLUSTER: west\n15_1|RUNNING|0|None\n")
+    statuses = bench.status(["15;west"], "15_1|RUNNING|0|None\n")
     assert statuses == {"15_1;west": Status(JobState.RUNNING)}
     assert "--clusters=west" in bench.commands[0].argv
     bench.cancel(["15_2;west", "9"], "", "")
@@ -126,6 +131,26 @@ def test_a_cluster_name_follows_the_id():
         "scancel --clusters=west 15_2",
         "scancel 9",
     ]
+
+
+def test_a_submission_is_found_on_the_cluster_that_took_it():
+    rows = f"14|east|other\n15|west|a|b-{Bench.TAG}\n"
+    assert Bench("slurm", job_extra_directives="-M east,west").find(rows).ids == ("15;west",)
+    assert Bench("slurm").find(rows).ids == ("15",)
+
+
+def test_the_environment_loses_what_misleads_and_keeps_what_reaches_the_controller():
+    bench = Bench("slurm")
+    bench.submit("4\n")
+    (sbatch,) = bench.commands
+    assert {"SLURM_*", "SRUN_CPUS_PER_TASK", "SBATCH_ERROR", "SBATCH_OPEN_MODE"} <= set(sbatch.env)
+    assert {"SLURM_CONF", "SLURM_SACK_*"} <= set(sbatch.keep_env)
+
+
+def test_one_partitions_limit_does_not_doom_a_job_that_has_others():
+    rows = "6|PENDING|0:0|PartitionTimeLimit\n7|PENDING|0:0|PartitionTimeLimit\n"
+    statuses = Bench("slurm").status(["6", "7"], rows, "6|short\n7|normal,short\n")
+    assert [status.state for status in statuses.values()] == [JobState.STUCK, JobState.PENDING]
 
 
 @pytest.mark.parametrize(
@@ -143,10 +168,22 @@ def test_a_cluster_name_follows_the_id():
         ("OUT_OF_MEMORY|253|None", "failed", "OUT_OF_MEMORY", None),
         ("TIMEOUT|15|TimeLimit", "timeout", "TimeLimit", 143),
         ("CANCELLED|0|None", "cancelled", "", 0),
+        ("PENDING|0|MaxMemPerLimit", "stuck", "MaxMemPerLimit", None),
+        ("REVOKED|0|None", "pending", "on another cluster", None),
+        # From 23.02 on.
+        ("RUNNING|0:0|None", "running", "", None),
+        ("PENDING|0:0|InvalidAccount", "pending", "InvalidAccount", None),
+        ("EXPEDITING|0:0|None", "pending", "", None),
+        ("FAILED|3:0|NonZeroExitCode", "failed", "", 3),
+        ("FAILED|0:9|RaisedSignal:9(Killed)", "failed", "killed by signal 9", 137),
+        ("FAILED|0:53|RaisedSignal:53(Real-time signal 19)", "failed", "JobLaunchFailure", None),
+        ("OUT_OF_MEMORY|0:125|OutOfMemory", "failed", "OUT_OF_MEMORY", None),
+        ("CANCELLED||None", "cancelled", "", None),
     ],
 )
 def test_states(row, state, reason, code):
-    (status,) = Bench("slurm").status(["15"], f"Welcome\n15_2|{row}\n16|RUNNING|0|None\n").values()
+    rows = f"Welcome\n15_2|{row}\n16|RUNNING|0|None\n"
+    (status,) = Bench("slurm").status(["15"], rows, "15_2|normal\n").values()
     assert (status.state.value, status.exit_code) == (state, code)
     assert status.reason.startswith(reason) if reason else not status.reason
 
