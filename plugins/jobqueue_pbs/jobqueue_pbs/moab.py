@@ -31,8 +31,11 @@ _STATES = {
     JobState.FAILED: "Vacated",
 }
 _STATE_OF = {word: state for state, words in _STATES.items() for word in words.split()}
+# Without --blocking, showq answers from a cache that may lack the newest jobs.
+_LIVE_JOBS = Command(["showq", "--xml", "--blocking"])
 _FAILURES = {
-    Failure.OUTAGE: r"(?i)communication error|cannot (connect|send request)|lost connection",
+    Failure.OUTAGE: r"(?i)communication error|cannot (connect|send request)|lost connection|"
+    r"client timed out",
     Failure.GONE: r"(?i)invalid job specified|cannot locate job",
 }
 
@@ -50,7 +53,7 @@ def extends() -> str:
 @hookimpl
 def detect() -> Dialogue[bool]:
     result = yield Command(["msub", "--version"])
-    return "moab" in result.stdout.lower()
+    return "moab" in (result.stdout + result.stderr).lower()
 
 
 @hookimpl
@@ -78,7 +81,7 @@ def classify_failure(result: Result) -> Failure | None:
 
 @hookimpl
 def find_submission(job: JobSpec) -> Dialogue[list[str]]:
-    jobs = _jobs((yield Command(["showq", "--xml", "-n"])))
+    jobs = _jobs((yield _LIVE_JOBS))
     ours = (i for i, facts in jobs.items() if re.search(rf"-{job.tag}\b", facts.get("JobName", "")))
     return list(dict.fromkeys(re.split(r"[\[(]", job_id)[0] for job_id in ours))
 
@@ -95,7 +98,7 @@ def job_variables(job: JobSpec) -> Variables:
 
 @hookimpl
 def query_status(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
-    jobs = _jobs((yield Command(["showq", "--xml", "--blocking"])))
+    jobs = _jobs((yield _LIVE_JOBS))
     if not set(job_ids) <= {re.split(r"[\[(]", job_id)[0] for job_id in jobs}:
         jobs = _jobs((yield Command(["showq", "--xml", "-c"]))) | jobs
     # The waiting part of an array may be one row, "15(4)", which then stands for the array.

@@ -41,11 +41,15 @@ _SETTINGS = {
     "join": Syntax.flag("-j"),
 }
 
+# Torque's wordings are among these.
 _FAILURES = {
-    Failure.OUTAGE: r"(?i)cannot connect|couldn't connect|Connection (refused|timed out)|"
-    r"End of File|Communication failure|could not connect to MOM|Premature end of message",
-    Failure.LIMIT: r"would exceed .*limit|Maximum number of jobs|(?i:array job exceeds)",
-    Failure.GONE: r"Unknown Job Id|Job has finished|finished array subjob|invalid for state of job",
+    Failure.OUTAGE: r"(?i)(cannot|couldn't|could not) connect|Connection (refused|timed out)|"
+    r"End of File|Communication failure|Premature end of message|Server shutting down|"
+    r"No free connections|connection table full|too busy",
+    Failure.LIMIT: r"would exceed .*limit|Maximum number of jobs|Array job exceeds|"
+    r"array size too large",
+    Failure.GONE: r"Unknown Job Id|Job has finished|finished array subjob|invalid for state of job|"
+    r"nonexistent job id",
 }
 
 

@@ -16,7 +16,13 @@ _STATES = {
     JobState.COMPLETED: "FXC",
 }
 _STATE_OF = {letter: state for state, letters in _STATES.items() for letter in letters}
-_GONE = r"Unknown Job Id|Job has finished|not configured to maintain job history"
+# With these comments, a subjob's other attributes are those of its array.
+_SUBJOB_ENDINGS = {
+    "Subjob finished": JobState.COMPLETED,
+    "Subjob failed": JobState.FAILED,
+    "Subjob terminated": JobState.CANCELLED,
+}
+_GONE = r"Unknown (Job Id|Array ID)|Job has finished|not configured to maintain job history"
 
 Attributes = Mapping[str, Any]
 
@@ -77,7 +83,9 @@ def _status(job: Attributes) -> Status:
     letter, comment = str(job.get("job_state")), str(job.get("comment", ""))
     if letter not in _STATE_OF:
         raise CommandError(f"qstat shows a job in the unknown state {letter}.")
-    state = _STATE_OF[letter]
+    state, substate = _STATE_OF[letter], str(job.get("substate"))
+    if (letter, substate) == ("M", "92"):  # It moved to another server, and has ended there.
+        return Status(JobState.COMPLETED)
     if state is JobState.HELD:
         return Status(state, f"{comment or 'state H'} (see qrls)")
     if state is JobState.PENDING:
@@ -86,12 +94,12 @@ def _status(job: Attributes) -> Status:
         return Status(state, comment if comment.startswith("Not Running") else "")
     if state is JobState.RUNNING:
         return Status(state, "suspended" if letter in "SU" else "")
+    if comment in _SUBJOB_ENDINGS:
+        return Status(_SUBJOB_ENDINGS[comment])
     written = str(job.get("Exit_status", job.get("exit_status")))
-    # Such a subjob shows the exit status of its array.
-    trusted = re.fullmatch(r"-?[0-9]{1,9}", written) and comment != "Subjob finished"
-    code = int(written) if trusted else None
+    code = int(written) if re.fullmatch(r"-?[0-9]{1,9}", written) else None
     ending = comment.rpartition(" and ")[2]
-    if str(job.get("substate")) == "91":
+    if substate == "91":
         return Status(JobState.CANCELLED, ending, code)
     if code is not None and code < 0:  # PBS itself ended it.
         timeout = code == -29 or "walltime" in ending

@@ -1,3 +1,4 @@
+import json
 from datetime import timedelta
 from pathlib import Path
 
@@ -145,6 +146,32 @@ def test_history_gives_causes():
         JobState.CANCELLED
     }
     assert "too many failed attempts" in causes("status, history on: held")["11.node1"].reason
+
+
+@pytest.mark.parametrize(
+    ("facts", "state"),
+    [
+        ({"job_state": "M", "substate": 94}, JobState.PENDING),
+        ({"job_state": "M", "substate": 92}, JobState.COMPLETED),
+        ({"job_state": "X", "comment": "Subjob failed"}, JobState.FAILED),
+        ({"job_state": "X", "comment": "Subjob terminated", "Exit_status": 1}, JobState.CANCELLED),
+    ],
+)
+def test_moved_jobs_and_subjobs_without_a_record_of_their_own(facts, state):
+    answer = json.dumps({"pbs_version": "19.1.3", "Jobs": {"2[1].a": facts}})
+    assert Bench("pbs").status(["2[1].a"], answer) == {"2[1].a": Status(state)}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "No free connections",
+        "Server connection table full",
+        "Request not allowed: Server shutting down",
+    ],
+)
+def test_a_server_that_turns_clients_away_is_an_outage(words):
+    assert Bench("pbs").submit(Result(1, "", f"qsub: {words}\n")).failure is Failure.OUTAGE
 
 
 def test_broken_json_falls_back_to_text():

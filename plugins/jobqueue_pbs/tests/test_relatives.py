@@ -1,9 +1,9 @@
-"""Torque and Moab. No real one was at hand, so the answers are composed from their manuals."""
+"""Torque and Moab. The answers are composed from Torque's source and Moab's manual."""
 
 import pytest
 
 from jobqueue_core import CommandError, ConfigError, Failure, JobState, Result, Status
-from jobqueue_core.testing import Bench, Conformance, Samples
+from jobqueue_core.testing import Bench, Conformance, Outcome, Samples
 
 
 @pytest.mark.parametrize("scheduler", ["torque", "moab"])
@@ -36,6 +36,67 @@ def test_torques_arrays_and_states():
     }
     with pytest.raises(CommandError):
         bench.status(["9.srv"], Result(1, "", "qstat: cannot connect to server"))
+
+
+def test_an_array_that_torque_has_forgotten_is_gone():
+    answer = Result(1, "", "qstat: Unknown Array ID MSG=unable to find array 4[].srv\n")
+    assert Bench("torque").status(["4[].srv"], answer) == {}
+
+
+@pytest.mark.parametrize(
+    ("letter", "attribute", "state", "reason"),
+    [
+        ("H", "Hold_Types = u", JobState.HELD, "qrls"),
+        ("H", "Hold_Types = ", JobState.PENDING, ""),
+        ("C", "exit_status = -10", JobState.FAILED, "memory"),
+        ("C", "exit_status = -11", JobState.TIMEOUT, "walltime"),
+        ("C", "exit_status = -12", JobState.FAILED, "CPU"),
+        ("E", "exit_status = -11", JobState.RUNNING, ""),
+    ],
+)
+def test_torques_holds_and_limits(letter, attribute, state, reason):
+    text = f"Job Id: 4[1].srv\n    job_state = {letter}\n    {attribute}\n\n"
+    status = Bench("torque").status(["4[].srv"], text)["4[1].srv"]
+    assert status.state is state
+    assert reason in status.reason
+
+
+def test_torque_finds_a_live_array_by_its_tag():
+    def block(job_id, tag, letter):
+        return f"Job Id: {job_id}\n    Job_Name = w-{tag}\n    job_state = {letter}\n\n"
+
+    bench = Bench("torque")
+    listing = block("3.srv", f"{Bench.TAG}0", "R") + block("4[].srv", Bench.TAG, "Q")
+    assert bench.find(listing, jobs=2).ids == ("4[1].srv", "4[2].srv")
+    assert bench.find(block("4.srv", Bench.TAG, "C")) == bench.find("") == Outcome()
+
+
+@pytest.mark.parametrize(
+    ("words", "failure"),
+    [
+        ("Bad Job Array Request MSG=Requested array size too large, limit is 8", Failure.LIMIT),
+        ("Maximum number of jobs already in queue for user", Failure.LIMIT),
+        ("Pbs Server is currently too busy to service this request.", Failure.OUTAGE),
+        ("could not connect to trqauthd", Failure.OUTAGE),
+    ],
+)
+def test_torques_passing_failures(words, failure):
+    answer = Result(1, "", f"qsub: submit error ({words})\n")
+    assert Bench("torque").submit(answer).failure is failure
+
+
+def test_cancelling_what_torque_has_forgotten_is_no_failure():
+    answer = Result(153, "", "qdel: nonexistent job id: 4.srv\n")
+    assert Bench("torque").cancel(["4.srv"], answer).failure is None
+
+
+def test_a_submit_that_moab_timed_out_on_is_sought_past_its_cache():
+    bench = Bench("moab")
+    answer = Result(1, "", "ERROR:  client timed out after 30 seconds (hostname:port=srv:42559)\n")
+    assert bench.submit(answer).failure is Failure.OUTAGE
+    listing = f'<Data><queue><job JobID="7" JobName="w-{Bench.TAG}" State="Idle"/></queue></Data>'
+    assert bench.find(listing).ids == ("7",)
+    assert str(bench.commands[0]) == "showq --xml --blocking"
 
 
 @pytest.mark.parametrize(
