@@ -19,7 +19,7 @@ _STATE_OF = {word: state for state, words in _STATES.items() for word in words.s
 _WORD = "|".join(_STATE_OF)
 _ENDINGS = {
     "TERM_RUNLIMIT": JobState.TIMEOUT,
-    **dict.fromkeys(("TERM_OWNER", "TERM_FORCE_OWNER"), JobState.CANCELLED),
+    **dict.fromkeys(("TERM_OWNER", "TERM_FORCE_OWNER", "TERM_BUCKET_KILL"), JobState.CANCELLED),
     **dict.fromkeys(("TERM_ADMIN", "TERM_FORCE_ADMIN"), JobState.CANCELLED),
 }
 

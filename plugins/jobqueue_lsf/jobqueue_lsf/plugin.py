@@ -42,9 +42,9 @@ _SETTINGS = {
 
 # Outages and limits end in "Job not submitted." just as refusals do.
 _FAILURES = {
-    Failure.LIMIT: r"job threshold reached|array index too large|array size",
-    Failure.OUTAGE: r"not responding|is down|Please wait|Connection refused|Communication time out|"
-    r"Failed in an LSF library call|Cannot connect to LSF",
+    Failure.LIMIT: r"threshold reached|array index too large|array size",
+    Failure.OUTAGE: r"not responding|is down|Please wait|Connection refused|Timeout on connect|"
+    r"Communication time ?out|Failed in an LSF library call|Cannot connect to LSF",
     Failure.GONE: r"already finished|No matching job found|is in progress",
 }
 
@@ -82,8 +82,9 @@ def adjust_job(job: JobSpec) -> None:
 def build_header(job: JobSpec) -> list[str]:
     options: site.Options = job.options
     slots, memory = options.ncpus or job.cores, options.mem or job.memory
-    if not re.fullmatch(r"[A-Za-z0-9._-]+", job.name):
-        raise ConfigError(f"job_name={job.name!r}: LSF takes letters, digits and . _ - for arrays.")
+    # An array's name may have 255 characters, with our tag and its indices.
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", job.name):
+        raise ConfigError(f"job_name={job.name!r}: LSF takes up to 200 letters, digits and . _ -")
     if (own_slots := job.user_settings.get("cores", "")).isdecimal():
         slots = max(1, int(own_slots))
     reserved = memory and resources.reservation(memory, slots, options)
@@ -96,9 +97,9 @@ def build_header(job: JobSpec) -> list[str]:
         f"-n {slots * job.nodes}",
         f'-R "span[ptile={slots}]"' if job.nodes > 1 else slots > 1 and '-R "span[hosts=1]"',
         reserved and f'-R "rusage[mem={reserved}]"',
-        memory and f"-M {resources.limit(memory, slots, options)}",
+        memory and f"-M {resources.limit(memory, slots, job.nodes, options)}",
         job.walltime_minutes and "-W {:02}:{:02}".format(*divmod(job.walltime_minutes, 60)),
-        job.gpus and f'-gpu "num={job.gpus}"',
+        job.gpus and f'-gpu "num={resources.gpus(job.gpus, options)}"',
         # Without -o, the output is mailed. Neither % nor " can be escaped.
         "-o /dev/null"
         if re.search(r'[%"]', job.log_stem)

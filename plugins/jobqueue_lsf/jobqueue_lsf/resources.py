@@ -1,18 +1,25 @@
-"""Memory in the site's terms, and the one ``-R`` that older versions allow."""
+"""Memory and GPUs in the site's terms, and the one ``-R`` that older versions allow."""
 
 from __future__ import annotations
 
 import re
 
-from jobqueue_lsf.site import UNITS, Options, version_of
+from jobqueue_lsf.site import PER_HOST_SINCE, UNITS, Options, version_of
 
 _REQUIREMENT = re.compile(r"""\s-R\s*(?:"([^"]*)"|'([^']*)'|(\S+))""")
 _SECTION = re.compile(r"(\w+)\[((?:[^\[\]]|\[[^\[\]]*\])*)\]")
 
 
-def limit(memory: int, slots: int, options: Options) -> str:
-    """The value of ``-M``."""
-    return _amount(memory, slots if options.limit_memory_per == "slot" else 1, "kb", options)
+def limit(memory: int, slots: int, nodes: int, options: Options) -> str:
+    """The value of ``-M``. A limit for the job is held against the sum over its hosts."""
+    if options.limit_memory_per == "slot":
+        return _amount(memory, slots, "kb", options)
+    return _amount(memory * nodes, 1, "kb", options)
+
+
+def gpus(count: int, options: Options) -> str:
+    """The value of ``num=``. A site that reserves per task multiplies a bare one by the slots."""
+    return f"{count}/host" if version_of(options.lsf_version) >= PER_HOST_SINCE else str(count)
 
 
 def reservation(memory: int, slots: int, options: Options) -> str | None:
@@ -20,7 +27,7 @@ def reservation(memory: int, slots: int, options: Options) -> str | None:
     per = options.reserve_memory_per or ("host" if slots == 1 else None)
     if per in ("host", "slot"):
         return _amount(memory, slots if per == "slot" else 1, "mb", options)
-    if per is None and version_of(options.lsf_version) >= (10, 1, 0, 9):
+    if per is None and version_of(options.lsf_version) >= PER_HOST_SINCE:
         return _amount(memory, 1, "mb", options) + "/host"
     return None
 

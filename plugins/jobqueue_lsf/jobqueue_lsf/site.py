@@ -11,6 +11,9 @@ from jobqueue_core import Bytes, Command, Dialogue
 # Otherwise LSF's commands wait for a daemon that is down, for ever.
 NO_RETRIES = {"LSB_NTRIES": "1"}
 
+# From this version a request can say "/host", which beats the site's way of counting.
+PER_HOST_SINCE = (10, 1, 0, 9)
+
 UNITS = {unit: 1024**power for power, unit in enumerate(("kb", "mb", "gb", "tb", "pb", "eb"), 1)}
 
 _READ_CONF = """for folder in "$LSF_ENVDIR" "$LSF_CONFDIR" /etc; do
@@ -56,8 +59,7 @@ def inspect(options: Options, *, asks_for_memory: bool) -> Dialogue[dict[str, ob
         # Left unset, volclava counts -M in MB, and LSF in KB.
         found["lsf_units"] = unit_in(conf.stdout) or ("mb" if "volclava" in banner else None)
     version_text = options.lsf_version or found["lsf_version"]
-    # From 10.1.0.9 a request can say "/host", which also beats a rule in lsb.resources.
-    if options.reserve_memory_per is None and version_of(str(version_text)) < (10, 1, 0, 9):
+    if options.reserve_memory_per is None and version_of(str(version_text)) < PER_HOST_SINCE:
         parameters = yield Command(["bparams", "-l" if "lava" in banner else "-a"], env=NO_RETRIES)
         flags = re.findall(r"(?im)RESOURCE_RESERVE_PER_(?:TASK|SLOT)\s*=\s*(\w)", parameters.stdout)
         if flags and parameters.returncode == 0:

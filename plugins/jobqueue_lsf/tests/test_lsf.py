@@ -30,10 +30,22 @@ def test_header():
         "-n 4",
         "-M 8192MB",
         "-W 01:00",
-        '-gpu "num=2"',
+        '-gpu "num=2/host"',
         "-o /logs/dask-worker-00000000-1-1.out",
         '-R "span[hosts=1] rusage[mem=8192MB/host]"',
     ]
+
+
+def test_gpus_are_a_bare_number_before_fix_pack_9():
+    assert '-gpu "num=2"' in header(lsf_version="10.1.0.8", gpus=2)
+
+
+def test_a_jobs_memory_limit_covers_all_its_hosts():
+    options = {"cores": 4, "memory": "8GiB", "nodes": 3}
+    assert {"-M 24576MB", '-R "span[ptile=4] rusage[mem=8192MB/host]"'} <= set(
+        header(LSF_10, **options)
+    )
+    assert "-M 2048MB" in header(LSF_10, **options, limit_memory_per="slot")
 
 
 def test_one_core_needs_no_span():
@@ -124,7 +136,10 @@ def test_ncpus_and_mem_are_what_the_workers_share():
     assert f"--nthreads 2 --memory-limit {2**31} " in script
 
 
-@pytest.mark.parametrize("options", [{"project": 'a"b'}, {"project": "#1"}, {"job_name": "a[b]"}])
+@pytest.mark.parametrize(
+    "options",
+    [{"project": 'a"b'}, {"project": "#1"}, {"job_name": "a[b]"}, {"job_name": "a" * 201}],
+)
 def test_what_lsf_cannot_take_is_refused_by_name(options):
     with pytest.raises(ConfigError, match=next(iter(options))):
         Bench("lsf", **options)
@@ -161,6 +176,18 @@ def test_submit(case, expected):
     assert not outcome.failure or seen(case).stderr.strip() in outcome.message
 
 
+@pytest.mark.parametrize(
+    ("words", "failure"),
+    [
+        ("Pending job slots threshold reached", Failure.LIMIT),
+        ("Contacting batch daemon: Communication timeout", Failure.OUTAGE),
+        ("Timeout on connect call to server", Failure.OUTAGE),
+    ],
+)
+def test_other_passing_failures(words, failure):
+    assert Bench("lsf").submit(Result(255, "", f"{words}. Job not submitted.\n")).failure is failure
+
+
 def test_zero_is_never_an_id():
     assert Bench("lsf").submit("Job <0> is submitted to queue <normal>.\n").ids == ()
 
@@ -188,6 +215,12 @@ def test_status_on_lsf_10():
     assert (statuses["4711[3]"].state, statuses["4711[3]"].exit_code) == (JobState.TIMEOUT, 140)
     assert statuses["4712"].reason.startswith("TERM_MEMLIMIT")
     assert statuses["4713"].state is JobState.COMPLETED
+
+
+@pytest.mark.parametrize("reason", ["TERM_OWNER", "TERM_FORCE_ADMIN", "TERM_BUCKET_KILL"])
+def test_every_kind_of_bkill_is_a_cancellation(reason):
+    statuses = Bench("lsf", site=LSF_10).status(["7"], f"7|0|EXIT|-|{reason}: job killed|-\n")
+    assert statuses["7"].state is JobState.CANCELLED
 
 
 def test_an_unknown_version_falls_back():
