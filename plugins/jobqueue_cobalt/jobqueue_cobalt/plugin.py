@@ -97,7 +97,9 @@ def parse_job_id(result: Result) -> str:
 
 @hookimpl
 def classify_failure(result: Result) -> Failure | None:
-    if re.search(r"Connection refused|Failed to connect|Following exception", result.stderr):
+    if re.search(
+        r"Connection refused|Failed to connect|Following exception|timed out", result.stderr
+    ):
         return Failure.OUTAGE
     return Failure.LIMIT if re.search(r"The limit of .* has been reached", result.stderr) else None
 
@@ -116,7 +118,8 @@ def job_variables() -> Variables:
 @hookimpl
 def query_status(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
     result = yield Command(["qstat", "--header", "JobID:State", *job_ids])
-    words = _table(result)
+    # A job is "done" for a moment before it vanishes, however it ended.
+    words = {job_id: word for job_id, word in _table(result).items() if word != "done"}
     if not set(words.values()) <= _STATES.keys():
         raise CommandError(f"Unexpected output. {result.message}")
     return {

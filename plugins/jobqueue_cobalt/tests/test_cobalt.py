@@ -55,6 +55,7 @@ def test_what_cobalt_cannot_do_is_refused_by_name(options):
         (seen("submit rejected: the script"), Failure.REFUSED),
         (seen("submit rejected: unknown queue"), Failure.REFUSED),
         (seen("submit with the service locator down"), Failure.OUTAGE),
+        (Result(1, "", "('The read operation timed out',)\n"), Failure.OUTAGE),
         (
             Result(1, "", "The limit of 1 jobs per user in the 'short' queue has been reached"),
             Failure.LIMIT,
@@ -84,6 +85,11 @@ def test_status():
     assert bench.status(["9998"], seen("status by user")) == {}
     with pytest.raises(CommandError):
         bench.status(["1"], seen("status with the service locator down"))
+
+
+def test_a_job_that_is_done_is_gone():
+    listing = "JobID  State\n==========\n1      done\n2      running\n"
+    assert list(Bench("cobalt").status(["1", "2"], listing)) == ["2"]
 
 
 def test_cancel_takes_one_command():
