@@ -39,11 +39,12 @@ _SETTINGS = {
 }
 
 _FAILURES = {
-    Failure.OUTAGE: r"commlib error|unable to (send message to|contact) qmaster|receiving gdi",
+    Failure.OUTAGE: r"commlib error|unable to (send message to|contact) qmaster|"
+    r"(sending|receiving) gdi|request limit .* exceeded",
     Failure.LIMIT: r"with more than \d+ tasks|jobs are allowed per|max_u?_?jobs",
     Failure.REFUSED: r"Unable to run job",
     # qdel reports on stdout, the jobs that it did delete among the rest.
-    Failure.GONE: r"does not exist|do not exist|has deleted|for deletion|in deletion",
+    Failure.GONE: r"do(es)? not exist|comprises no tasks|has deleted|(for|in) deletion",
 }
 
 

@@ -12,9 +12,9 @@ from jobqueue_core import Command, CommandError, Dialogue, JobState, Status
 # A state is a string of letters, of which the first found here counts.
 _LETTERS = {
     "E": JobState.STUCK,
-    "dsSTrt": JobState.RUNNING,
+    "dsSTrtx": JobState.RUNNING,
     "h": JobState.HELD,
-    "qw": JobState.PENDING,
+    "qwNP": JobState.PENDING,  # The capitals are Univa's, for a job that was preempted.
 }
 _JOBS_EXPLAINED = 100  # The details of each run to a page.
 
@@ -28,8 +28,9 @@ class Row:
 
 
 def rows() -> Dialogue[list[Row]]:
-    # "$user" is qstat's own word. With "-s a", it beats any filter in the site's defaults.
-    result = yield Command(["qstat", "-u", "$user", "-s", "a", "-g", "d", "-xml"])
+    # "$user" is qstat's own word. With -s, it beats any filter in the site's defaults.
+    # Not "-s a", which in Open Cluster Scheduler 9.2 takes in jobs that have ended.
+    result = yield Command(["qstat", "-u", "$user", "-s", "prs", "-g", "d", "-xml"])
     text = result.checked().stdout
     document = re.search(r"(?s)<job_info\b.*</job_info>", text)
     try:
@@ -74,6 +75,8 @@ def _state(row: Row) -> JobState:
 
 def _reasons(details: str) -> dict[str, str]:
     """Each task's error, and under "" why the job waits."""
-    errors = re.findall(r"(?m)^(?:error reason)? +(\d+): +(?:\S+ \S+ \[[\d:]+\]: )(.*)", details)
+    errors = re.findall(
+        r"(?m)^(?:error[ _]reason)? +(\d+): +(?:\S+ \S+ \[[\d:]+\]: )?(.*)", details
+    )
     waits = re.search(r"(?m)^scheduling info: +(.*)", details)
     return {"": waits[1] if waits else "", **dict(errors)}

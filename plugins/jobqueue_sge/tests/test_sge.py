@@ -1,4 +1,7 @@
-"""Answers are as Son of Grid Engine 8.1.9 printed them, less the fields that nobody reads."""
+"""Answers are as Son of Grid Engine 8.1.9 printed them, less the fields that nobody reads.
+
+Those of Open Cluster Scheduler follow its source, and those of Univa its manual.
+"""
 
 from datetime import timedelta
 from pathlib import Path
@@ -86,6 +89,8 @@ def test_submit():
     assert bench.submit("5.1-2:1\n", jobs=2).ids == ("5.1", "5.2")
     assert bench.submit(DOWN).failure is Failure.OUTAGE
     for words, failure in [
+        ("only 9 jobs are allowed per user (current job count: 9)", Failure.LIMIT),
+        ('request limit "qsub:add:job:*:*=5" exceeded', Failure.OUTAGE),
         ('the requested project "nope" does not exist', Failure.REFUSED),
         ("you tried to submit a job with more than 1001 tasks", Failure.LIMIT),
     ]:
@@ -112,6 +117,21 @@ def test_states_and_reasons():
     assert statuses["2.3"].reason == "cannot run because of slots"
 
 
+@pytest.mark.parametrize(
+    ("letters", "state"), [("x", "running"), ("P", "pending"), ("N", "pending")]
+)
+def test_the_letters_of_other_grid_engines(letters, state):
+    assert Bench("sge").status(["1"], listing((1, 0, letters)), "")["1"].state.value == state
+
+
+def test_open_cluster_scheduler_names_the_error_and_is_not_asked_for_ended_jobs():
+    details = "job_number:           1\nerror_reason          1: can't chdir to /x\n"
+    bench = Bench("sge")
+    statuses = bench.status(["1"], listing((1, 0, "Eqw")), details)
+    assert statuses["1"].reason == "Eqw, can't chdir to /x"
+    assert " -s prs " in str(bench.commands[0])
+
+
 def test_running_jobs_take_one_command():
     bench = Bench("sge")
     assert bench.status(["1", "2"], listing((1, 0, "r")))["1"].state is JobState.RUNNING
@@ -126,7 +146,8 @@ def test_nonsense_is_no_answer(answer):
 
 def test_cancelling_what_has_ended_is_no_failure():
     gone = 'alice has deleted job 1\ndenied: job "9" does not exist\n'
-    assert Bench("sge").cancel(["1", "9"], Result(1, gone)).failure is None
+    gone += 'job "4" task id range "3-4:1" comprises no tasks\n'
+    assert Bench("sge").cancel(["1", "9", "4.3-4"], Result(1, gone)).failure is None
     denied = Result(1, gone + "you do not have the necessary privileges\n")
     assert Bench("sge").cancel(["1", "9", "3"], denied).failure is Failure.REFUSED
 
