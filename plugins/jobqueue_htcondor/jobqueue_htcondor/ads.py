@@ -13,6 +13,7 @@ _ATTRIBUTES = (
     "ExitCode,ExitSignal"
 )
 _IDLE, _REMOVED, _COMPLETED, _HELD = 1, 3, 4, 5
+_NOT_READY = {9: "blocked", 10: "preparing"}  # New in HTCondor 25. Both pass by themselves.
 # Most failures show as holds. Only these wait for a person, or pass by themselves.
 _HOLDS = {1: JobState.HELD, 15: JobState.HELD, 16: JobState.PENDING}
 _HISTORY_SCANNED = 10_000
@@ -60,6 +61,8 @@ def _status(ad: Ad) -> Status:
     code = ad["JobStatus"]
     if code == _IDLE:
         return Status(JobState.PENDING, "idle (see condor_q -better-analyze)")
+    if code in _NOT_READY:
+        return Status(JobState.PENDING, _NOT_READY[code])
     if code == _HELD:
         return Status(
             _HOLDS.get(ad.get("HoldReasonCode", 0), JobState.STUCK), ad.get("HoldReason", "")

@@ -105,8 +105,9 @@ def build_header(job: JobSpec) -> list[str]:
         "accounting_group": job.account and _text(job.account, "account"),
         "MY.ProjectName": job.project and f'"{_text(job.project, "project")}"',
         "RequestCpus": job.cores,
-        "RequestMemory": job.memory_mib,
-        "RequestDisk": job.options.disk and -(-job.options.disk // 1024),
+        # A pool may refuse a size that has no unit.
+        "RequestMemory": job.memory and f"{job.memory_mib}M",
+        "RequestDisk": job.options.disk and f"{-(-job.options.disk // 1024)}K",
         "RequestGpus": job.gpus,
         "periodic_remove": seconds
         and f"JobStatus == 2 && time() - EnteredCurrentStatus > {seconds}",

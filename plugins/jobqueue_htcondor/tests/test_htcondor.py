@@ -1,4 +1,4 @@
-"""Answers are as HTCondor 23.9 printed them."""
+"""Answers are as HTCondor 23.9 printed them, or for newer states as its source has them."""
 
 import json
 from datetime import timedelta
@@ -23,14 +23,14 @@ def test_the_description_and_the_script_are_both_shown():
         "htcondor", cores=2, memory="4GiB", disk="1GiB", gpus=1, project="a b", walltime=90
     )
     shown, script = bench.script.split("queue 1\n\n")
-    wanted = ["RequestCpus = 2", "RequestMemory = 4096", "RequestDisk = 1048576", "RequestGpus = 1"]
-    assert {*wanted, 'MY.ProjectName = "a b"'} <= set(shown.split("\n"))
+    wanted = ["RequestCpus = 2", "RequestMemory = 4096M", "RequestDisk = 1048576K"]
+    assert {*wanted, "RequestGpus = 1", 'MY.ProjectName = "a b"'} <= set(shown.split("\n"))
     assert script.startswith("#!/usr/bin/env bash\n\n")
     assert bench.walltime == timedelta(seconds=90)
 
 
 def test_the_default_memory_is_enough_for_workers():
-    assert "RequestMemory = 2048" in description(cores=2)
+    assert "RequestMemory = 2048M" in description(cores=2)
 
 
 def test_a_users_keys_replace_ours_but_their_files_join_ours():
@@ -86,6 +86,12 @@ def test_states():
         "stuck",
     ]
     assert statuses["4.4"].reason == "No such file"
+
+
+@pytest.mark.parametrize(("code", "reason"), [(9, "blocked"), (10, "preparing")])
+def test_a_job_that_is_not_ready_has_not_started(code, reason):
+    (status,) = Bench("htcondor").status(["4.0"], ads({"JobStatus": code})).values()
+    assert (status.state.value, status.reason) == ("pending", reason)
 
 
 def test_history_gives_causes():
