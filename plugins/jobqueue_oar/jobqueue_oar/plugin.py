@@ -40,9 +40,10 @@ _SETTINGS = {
 }
 
 _FAILURES = {
-    Failure.OUTAGE: r"Cannot connect to|Could not connect to|DB connection error",
+    Failure.OUTAGE: r"(?i)(cannot|could not) connect to|DB connection error|Unable to notify",
     Failure.LIMIT: r"(?i)too many|(number of|array) .*(exceed|limit)|cannot have more than",
-    Failure.GONE: r"already killed",
+    # OAR 3 tells of its progress on stderr too.
+    Failure.GONE: r"already killed|Job does not exist|^Deleting the job = \d+ \.\.\.$|near future",
 }
 
 
@@ -100,7 +101,7 @@ def build_header(job: JobSpec) -> list[str]:
     if not re.fullmatch(r"[\w ./-]+", job.log_stem, re.A):
         log = "/dev/null"  # OAR would refuse it. The script writes its own log regardless.
     lines = [
-        f"-n {job.unique_name}",
+        f"--name {job.unique_name}",  # OAR 3 has no -n.
         job.queue and f"-q {shlex.quote(job.queue)}",
         project and f"--project {shlex.quote(project)}",
         f"-l {spec}",
@@ -138,7 +139,7 @@ def submit_command(job: JobSpec, script: Path, header: Sequence[str]) -> Command
         except ValueError as problem:
             raise ConfigError(f"Cannot read the directive {line!r}: {problem}.") from None
     array = ["--array", str(job.array_size)] if job.array_size > 1 else []
-    return Command(["oarsub", *flags, "-n", job.unique_name, *array, shlex.quote(str(script))])
+    return Command(["oarsub", *flags, "--name", job.unique_name, *array, shlex.quote(str(script))])
 
 
 @hookimpl

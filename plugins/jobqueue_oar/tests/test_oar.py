@@ -1,4 +1,7 @@
-"""Answers are as OAR 2.5.9 printed them, less the fields that nobody reads."""
+"""Answers are as OAR 2.5.9 printed them, less the fields that nobody reads.
+
+Those of 2.5.10 and OAR 3 follow their source.
+"""
 
 import json
 from datetime import timedelta
@@ -62,6 +65,36 @@ def test_submit():
         Result(9, "OAR_JOB_ID=7\n", "Cannot connect to executor localhost:6666. Job is killed.")
     )
     assert (down.ids, down.failure) == (("7",), Failure.OUTAGE)
+
+
+def test_the_name_is_given_by_the_flag_that_every_version_has():
+    bench = Bench("oar")
+    bench.submit("OAR_JOB_ID=1\n")
+    assert "--name" in bench.commands[0].argv
+    assert "-n" not in bench.commands[0].argv
+
+
+def test_newer_words_for_an_outage():
+    said = "# Error: cannot connect to executor localhost:6666. Job is killed.\n"
+    assert Bench("oar").submit(Result(9, "OAR_JOB_ID=7\n", said)).failure is Failure.OUTAGE
+    said = "Deleting the job = 7 ...\n#ERROR: Unable to notify Almighty\n"
+    assert Bench("oar").cancel(["7"], Result(2, "", said)).failure is Failure.OUTAGE
+
+
+@pytest.mark.parametrize(
+    ("complaint", "failure"),
+    [
+        ("#WARNING: Cannot frag 1 ; This job was already killed.", None),
+        ("#WARNING: Cannot frag 1 ; Job does not exist.", None),
+        ("#ERROR: Cannot frag 1 ; You are not the right user.", Failure.REFUSED),
+    ],
+)
+def test_cancelling_on_oar_3(complaint, failure):
+    said = (
+        f"Deleting the job = 1 ...\n{complaint}\nDeleting the job = 2 ...\n\n"
+        "The job(s) [2]  will be deleted in the near future.\n"
+    )
+    assert Bench("oar").cancel(["1", "2"], Result(6, "", said)).failure is failure
 
 
 def test_states_and_causes():
