@@ -31,12 +31,14 @@ _STATES = {
     JobState.HELD: "system_on_hold user_on_hold user_system_on_hold",
     JobState.RUNNING: "running system_suspended user_suspended user_system_suspended",
     JobState.COMPLETED: "done",
-    JobState.STUCK: "failed",  # It may still be in the queue, as an Eqw job is.
+    JobState.FAILED: "failed",  # Slurm's and PBS's libraries say this of any unknown job too.
 }
 _STATE_OF = {word: state for state, words in _STATES.items() for word in words.split()}
+# Slurm's library files most errors under InternalException, so its words have to tell.
 _FAILURES = {
-    Failure.OUTAGE: r"DrmCommunicationException|DrmsInitException",
-    Failure.LIMIT: r"TryLaterException|with more than \d+ tasks",
+    Failure.OUTAGE: r"DrmCommunicationException|DrmsInitException|"
+    r"Unable to contact slurm controller|Socket timed out",
+    Failure.LIMIT: r"TryLaterException|with more than \d+ tasks|Invalid job array spec",
 }
 
 
@@ -120,9 +122,8 @@ def query_status(job: JobSpec, job_ids: Sequence[str]) -> Dialogue[dict[str, Sta
     result = yield _session(job, "status", *job_ids)
     try:
         words = json.loads(result.checked().stdout)
-        return {
-            i: Status(_STATE_OF[w], "" if w in ("running", "done") else w) for i, w in words.items()
-        }
+        plain = ("running", "done", "failed")
+        return {i: Status(_STATE_OF[w], "" if w in plain else w) for i, w in words.items()}
     except (ValueError, LookupError, TypeError, AttributeError):
         raise CommandError(f"Unexpected output. {result.message}") from None
 

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 from typing import Any
 
 _DEBIANS_LIBRARY = "/usr/lib/gridengine-drmaa/lib/libdrmaa.so.1.0"
+_SLURMS_GONE = "already completing or completed|Invalid job id specified"
 
 
 def submit(session: Any, job: dict[str, Any]) -> list[str]:
@@ -42,6 +44,9 @@ def main(verb: str, *job_ids: str) -> None:
                     answer[job_id] = session.jobStatus(job_id)
             except drmaa.InvalidJobException:
                 pass  # It has ended, and only the session that submitted it could know how.
+            except drmaa.InternalException as error:
+                if not re.search(_SLURMS_GONE, str(error)):
+                    raise
         print(json.dumps(answer), flush=True)
 
 

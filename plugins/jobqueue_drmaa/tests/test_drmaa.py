@@ -1,7 +1,10 @@
 import json
+import sys
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import pytest
+from jobqueue_drmaa import session
 
 from jobqueue_core import ConfigError, Failure, Result, SubmitError, make_cluster
 from jobqueue_core.testing import Bench, Conformance, Samples
@@ -30,6 +33,28 @@ def test_states_and_failures():
     down = Result(1, "", "DrmCommunicationException: code 2: unable to contact qmaster")
     assert bench.submit(down).failure is Failure.OUTAGE
     assert bench.submit(Result(1, "", "DeniedByDrmException: code 17")).failure is Failure.REFUSED
+
+
+def test_the_answers_of_slurms_library():
+    bench = Bench("drmaa")
+    assert bench.status(["1_2"], '{"1_2": "failed"}')["1_2"].state.ended
+    down = "InternalException: code 1: error (1800): Unable to contact slurm controller"
+    assert bench.submit(Result(1, "", down)).failure is Failure.OUTAGE
+    large = "DeniedByDrmException: code 17: Invalid job array specification"
+    assert bench.submit(Result(1, "", large), jobs=2).failure is Failure.LIMIT
+
+
+def test_a_job_that_slurm_has_ended_does_not_shield_the_next_from_a_cancel(monkeypatch):
+    drmaa = MagicMock(InvalidJobException=KeyError, InternalException=RuntimeError)
+    monkeypatch.setitem(sys.modules, "drmaa", drmaa)
+    monkeypatch.setenv("DRMAA_LIBRARY_PATH", "unused")
+    control = drmaa.Session().__enter__().control
+    words = ["Job/step already completing or completed", "Invalid job id specified"]
+    control.side_effect = [*map(RuntimeError, words), None, RuntimeError("permission denied")]
+    session.main("cancel", "1", "2", "3")
+    assert [call.args[0] for call in control.call_args_list] == ["1", "2", "3"]
+    with pytest.raises(RuntimeError, match="permission"):
+        session.main("cancel", "4")
 
 
 def test_a_library_that_cannot_be_loaded_is_named():
