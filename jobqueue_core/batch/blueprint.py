@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 from jobqueue_core.batch import header, transport
 from jobqueue_core.batch.folder import Folder
@@ -40,8 +39,7 @@ class Blueprint:
     ) -> None:
         self.plugins, self.cluster_id, self._execute = plugins, cluster_id, execute
         self.syntax: Syntax | None = plugins.call("directive_syntax", Syntax | None)
-        self.schema = schema_of(plugins)
-        settings = self.schema.resolve(layers, detected or {})
+        settings = schema_of(plugins).resolve(layers, detected or {})
         self.settings = hoist_directives(settings, self.syntax.prefix if self.syntax else "")
         self.folder = Folder.of(cluster_id, self.settings.commands.shared_temp_directory)
         if host := self.settings.commands.submit_host:
@@ -54,11 +52,7 @@ class Blueprint:
         """Let the plugins adjust the job, and try every hook that builds it."""
         for adjust in reversed(list(self.plugins.each("adjust_job", JobSpec | None))):
             self._job = adjust(job=self._job) or self._job
-        job, options = self._job, self.settings.job
-        cores = options.cores if options.cores == "auto" else job.cores
-        shape: dict[str, Any] = {"memory": job.memory, "gpus": job.gpus, "nodes": job.nodes}
-        options = dataclasses.replace(options, cores=cores, **shape)
-        self.settings = dataclasses.replace(self.settings, job=options)
+        job = self._job
         if job.nodes > 1 and not self.settings.script.launcher:
             raise ConfigError(
                 f"nodes={job.nodes}, but {self.plugins.name} has no way to start a command on "
@@ -106,7 +100,7 @@ class Blueprint:
 
     @functools.cached_property
     def shape(self) -> Shape:
-        return shape_of(self.settings.job, self.settings.worker)
+        return shape_of(self._job, self.settings.worker, auto_cores=self.settings.job.auto_cores)
 
     @functools.cached_property
     def policy(self) -> Policy:

@@ -88,12 +88,14 @@ class Ledger:
     def create(self, blueprint: Blueprint, name: str, address: str = "") -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.mkdir(mode=0o700)
-        settings = blueprint.settings
+        settings, job = blueprint.settings, blueprint.job()
+        asked = dataclasses.asdict(settings.job)
         options = {
-            **dataclasses.asdict(settings.job),
+            # As the plugins adjusted them, which is how they reached the scheduler.
+            **{option: getattr(job, option, value) for option, value in asked.items()},
             **dataclasses.asdict(settings.commands),
-            **vars(settings.own),
-            "job_name": blueprint.job().name,
+            **vars(job.options),
+            "job_name": job.name,
             "shared_temp_directory": blueprint.folder.path.parent,
         }
         facts = {

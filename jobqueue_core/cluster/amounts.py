@@ -38,14 +38,14 @@ class Amounts:
         return most
 
     def _in_jobs(self, unit: str, amount: Any) -> float:
-        job = self.blueprint.settings.job
+        job = self.blueprint.job()
         per_job = {
             "workers": self.blueprint.shape.workers,
             "jobs": 1,
-            "cores": job.cores,
+            "cores": None if self.blueprint.settings.job.auto_cores else job.cores,
             "memory": job.memory,
         }[unit]
-        if not isinstance(per_job, int):
+        if per_job is None:
             raise ConfigError(f"To scale by {unit}, give the cluster a fixed {unit}= for each job.")
         if unit == "memory" and amount not in (0, math.inf):
             try:

@@ -124,6 +124,11 @@ class JobqueueCluster(HostedCluster):
         return sorted(records, key=lambda job: job.submitted_at)
 
     @property
+    def n_workers(self) -> int:
+        """How many workers it aims at, such as all that fit an allocation."""
+        return sum(pool.fleet.target * pool.shape.workers for pool in self._pools)
+
+    @property
     def job_header(self) -> str:
         """The directives of one job, of the first pool."""
         blueprint = self._pools[0].blueprint

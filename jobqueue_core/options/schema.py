@@ -49,6 +49,10 @@ class JobOptions:
         tuple[str, ...], "Leave out each generated directive that contains one of these."
     ] = ()
 
+    @property
+    def auto_cores(self) -> bool:
+        return self.cores == "auto"
+
 
 @dataclass(frozen=True)
 class ScriptOptions:

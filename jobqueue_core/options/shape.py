@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from jobqueue_core.errors import ConfigError
-from jobqueue_core.options.schema import STOCK_WORKER, JobOptions, WorkerOptions
+from jobqueue_core.model import JobSpec
+from jobqueue_core.options.schema import STOCK_WORKER, WorkerOptions
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,8 @@ class Shape:
         return min([self.threads or 1, *fits])
 
 
-def shape_of(job: JobOptions, worker: WorkerOptions) -> Shape:
-    processes, threads = _share_out(job, worker)
+def shape_of(job: JobSpec, worker: WorkerOptions, *, auto_cores: bool) -> Shape:
+    processes, threads = _share_out(job, worker, auto_cores)
     # Another worker command, such as dask-cuda's, deals with the GPUs itself.
     gpus = job.gpus and worker.worker_command == STOCK_WORKER
     resources = {"GPU": max(1, job.gpus // processes)} if gpus else {}
@@ -40,13 +41,13 @@ def shape_of(job: JobOptions, worker: WorkerOptions) -> Shape:
     return Shape(processes, threads, job.nodes, resources | own)
 
 
-def _share_out(job: JobOptions, worker: WorkerOptions) -> tuple[int, int | None]:
+def _share_out(job: JobSpec, worker: WorkerOptions, auto_cores: bool) -> tuple[int, int | None]:
     asked, threads = worker.processes, worker.threads_per_worker
     if job.gpus and worker.nanny and worker.worker_command == STOCK_WORKER:
         asked = asked or job.gpus
     if not worker.nanny and (asked or 1) > 1:
         raise ConfigError(f"processes={asked} needs nanny=True: Dask runs only one worker without.")
-    if job.cores == "auto":
+    if auto_cores:
         return asked or 1, threads
     cores = job.cores
     if asked:

@@ -1,3 +1,4 @@
+import dataclasses
 import errno
 import json
 import os
@@ -5,7 +6,7 @@ import time
 
 import pytest
 
-from jobqueue_core import Failure, JobqueueError, Result
+from jobqueue_core import Failure, JobqueueError, Result, hookimpl
 from jobqueue_core.batch import folder
 from jobqueue_core.batch.blueprint import Blueprint
 from jobqueue_core.batch.desk import Desk
@@ -56,6 +57,18 @@ def test_a_submission_is_written_down_before_it_is_made(site):
     assert site.ledger.blueprint().job().walltime_minutes == 120
 
 
+def test_the_watchdog_sees_the_job_as_plugins_adjusted_it():
+    class Reroute:
+        @hookimpl
+        def adjust_job(self, job):
+            return dataclasses.replace(job, queue="routed", cores=4)
+
+    ledger = Ledger.of("0000bbbb")
+    ledger.create(draw_up("slurm", {"queue": "asked", "plugins": [Reroute()]}), "mine")
+    job = ledger.blueprint().job()
+    assert (job.queue, job.cores) == ("routed", 4)
+
+
 def test_on_a_full_disk_nothing_is_submitted(site, monkeypatch):
     fill_the_disk(monkeypatch)
     answer = site.desk.submit("0000aaaa-1", 1)
@@ -67,7 +80,7 @@ def test_on_a_full_disk_nothing_is_submitted(site, monkeypatch):
 def test_a_job_whose_id_was_not_stored_is_found_and_cancelled(site, monkeypatch, mishap):
     if mishap == "full disk":
         fill_the_disk(monkeypatch, after=2)
-    site.answers = ["15\n", "15|w-0000aaaa-1\n16|w-0000bbbb-1\n", ""]
+    site.answers = ["15\n", "15|c|w-0000aaaa-1\n16|c|w-0000bbbb-1\n", ""]
     assert site.desk.submit("0000aaaa-1", 1).element_ids == ("15",)
     if mishap == "torn write":
         (site.ledger.path / "0000aaaa-1.1.job").write_text('{"ids": ["1')
@@ -77,7 +90,7 @@ def test_a_job_whose_id_was_not_stored_is_found_and_cancelled(site, monkeypatch,
 
 
 def test_an_id_that_was_reused_is_left_alone(site):
-    site.answers = ["15\n", "15|somebody else's\n"]
+    site.answers = ["15\n", "15|c|somebody else's\n"]
     site.desk.submit("0000aaaa-1", 1)
     assert Sweep(site.ledger).once(verify=True)
     assert not [command for command, _ in site.ran if "scancel" in command]
