@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -118,15 +118,16 @@ class Crew(SchedulerPlugin):
         return max((max(kind.duration_average, kind.max_exec_time) for kind in in_hand), default=0)
 
     def least_busy_first(self) -> list[str]:
-        def load(key: str) -> tuple[int, int]:
-            workers = self._workers(key)
-            return sum(len(ws.processing) for ws in workers), sum(ws.nbytes for ws in workers)
+        def load(key: str) -> tuple[int, ...]:
+            loads = ((len(ws.actors), len(ws.processing), ws.nbytes) for ws in self._workers(key))
+            return tuple(map(sum, zip(*loads, strict=True)))
 
         return sorted(self._names, key=load)
 
     def idle_jobs(self) -> list[str]:
-        """Jobs with no task, of which Dask would spare every worker."""
+        """Jobs with no task or actor, of which Dask would spare every worker."""
         spare = set(self.scheduler.workers_to_close(n=len(self.scheduler.workers)))
+        spare -= {ws.address for ws in self.scheduler.workers.values() if ws.actors}
         return [
             key
             for key in self.least_busy_first()
@@ -137,15 +138,18 @@ class Crew(SchedulerPlugin):
         self, key: str, may_finish: Callable[[], bool], may_stay: Callable[[], bool]
     ) -> None:
         """Stop new tasks, let running ones finish, and move the results."""
-        heartbeats: dict[str, set[float]] = {}
-        while self._pause(key) and may_finish():
-            if all([self._is_quiet(ws, heartbeats) for ws in self._workers(key)]):  # noqa: C419
-                break
+        heartbeats: dict[TaskState, set[float]] = defaultdict(set)
+        while any(ws.processing for ws in self._pause(key)) and may_finish():
+            for ws in self._workers(key):
+                self._take_back_unstarted(ws, heartbeats)
             await asyncio.sleep(_CHECK_INTERVAL)
-        while any(ws.has_what for ws in self._pause(key)) and may_stay():
-            if self.scheduler.running and await self._hand_over(key, may_stay):
-                break
-            await asyncio.sleep(5 * _CHECK_INTERVAL)
+        if any(ws.actors for ws in self._workers(key)) and may_stay():
+            self._warn("A job that must leave holds Dask actors, which cannot move and are lost.")
+        while (holders := self._sole_holders(key)) and may_stay():
+            if self.scheduler.running:
+                await self._hand_over(holders, may_stay)
+            if self._sole_holders(key):
+                await asyncio.sleep(5 * _CHECK_INTERVAL)
 
     def give_up_tasks(self, key: str) -> None:
         """A job is at its walltime. A task that always meets that would be paid for forever."""
@@ -189,19 +193,30 @@ class Crew(SchedulerPlugin):
                 self.scheduler.worker_send(ws.address, message)
         return workers
 
-    @staticmethod
-    def _is_quiet(ws: WorkerState, heartbeats: dict[str, set[float]]) -> bool:
-        """A paused worker keeps tasks that it will never start. Only heartbeats tell them apart."""
-        quiet = heartbeats.setdefault(ws.address, set())
-        if ws.executing:
-            quiet.clear()
-        else:
-            quiet.add(ws.last_seen)
+    def _take_back_unstarted(
+        self, ws: WorkerState, heartbeats: dict[TaskState, set[float]]
+    ) -> None:
+        """A paused worker would keep them, though one of its running tasks may wait for them."""
+        for ts in ws.processing:
+            if ts in ws.executing or ts in ws.long_running:
+                heartbeats.pop(ts, None)
+            else:
+                heartbeats[ts].add(ws.last_seen)
         # The first may predate the pause, and the second may have crossed it on the wire.
-        return not ws.processing or len(quiet) >= 3
+        if unstarted := [ts.key for ts in ws.processing if len(heartbeats[ts]) >= 3]:
+            self.scheduler.transitions(dict.fromkeys(unstarted, "released"), stimulus())
 
-    async def _hand_over(self, key: str, may_stay: Callable[[], bool]) -> bool:
-        addresses = [ws.address for ws in self._workers(key)]
+    def _sole_holders(self, key: str) -> list[str]:
+        """Dask would be content with a copy on another worker that is leaving."""
+        running = self.scheduler.running
+        return [
+            ws.address
+            for ws in self._pause(key)
+            if not ws.actors
+            and any(not ts.actor and running.isdisjoint(ts.who_has or ()) for ts in ws.has_what)
+        ]
+
+    async def _hand_over(self, addresses: list[str], may_stay: Callable[[], bool]) -> None:
         copying = asyncio.ensure_future(
             self.scheduler.retire_workers(addresses, close_workers=False, remove=False)
         )
@@ -209,6 +224,3 @@ class Crew(SchedulerPlugin):
         copying.add_done_callback(lambda done: done.cancelled() or done.exception())
         while not copying.done() and may_stay():
             await asyncio.wait([copying], timeout=_CHECK_INTERVAL)
-        return (
-            copying.done() and not copying.exception() and len(copying.result()) == len(addresses)
-        )

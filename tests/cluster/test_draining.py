@@ -1,0 +1,83 @@
+"""A job that is given up while it holds what is hard to move."""
+
+import time
+
+from distributed import Client, Event, wait, worker_client
+
+from jobqueue_core.testing import wait_until
+
+
+def replace_first_job(cluster):
+    cluster.scale(jobs=2)
+    cluster.scale_down(cluster.jobs[0].workers)
+
+
+def test_data_whose_only_copies_are_within_the_job_survives(start):
+    class SlowToSend:
+        def __sizeof__(self):
+            return 50_000_000
+
+        def __reduce__(self):
+            time.sleep(2)
+            return str, ("arrived",)
+
+    def hold(data, number):
+        Event(f"began {number}").set()
+        Event("go").wait()
+
+    cluster = start(cores=2, memory="2GiB", n_workers=2)
+    with Client(cluster) as client:
+        client.wait_for_workers(2)
+        data = client.scatter("scattered", broadcast=True, hash=False)
+        client.run(lambda dask_worker, key=data.key: dask_worker.data.update({key: SlowToSend()}))
+        pinned = enumerate(cluster.scheduler_info["workers"])
+        held = [
+            client.submit(hold, data, n, workers=w, allow_other_workers=True) for n, w in pinned
+        ]
+        assert all(Event(f"began {number}").wait(60) for number in (0, 1))
+        queued = [client.submit(lambda data, n: n, data, n) for n in range(8)]
+        wait_until(lambda: all(future.key in cluster.scheduler.tasks for future in queued))
+        replace_first_job(cluster)
+        Event("go").set()
+        wait_until(lambda: cluster.jobs[0].ended_at, 120)
+        assert client.gather([data, *held, *queued]) == ["arrived", None, None, *range(8)]
+
+
+def test_a_task_that_waits_for_its_children_finishes_where_it_is(start, tmp_path):
+    def child(number):
+        Event("began").set()
+        Event("go").wait()
+        return number
+
+    def parent():
+        with (tmp_path / "runs").open("a") as runs:
+            runs.write("run\n")
+        with worker_client() as client:
+            return sum(client.gather(client.map(child, range(4))))
+
+    cluster = start(n_workers=1)
+    with Client(cluster) as client:
+        total = client.submit(parent)
+        assert Event("began").wait(60)
+        replace_first_job(cluster)
+        wait_until(lambda: cluster.jobs[0].draining_at)
+        Event("go").set()
+        assert total.result() == 6
+    assert (tmp_path / "runs").read_text() == "run\n"
+
+
+def test_a_job_with_an_actor_goes_last_and_with_one_warning(start, caplog):
+    cluster = start(n_workers=2)
+    with Client(cluster) as client:
+        client.wait_for_workers(2)
+        wait(actor := client.submit(dict, actor=True))
+        cluster.scale(jobs=1)
+        wait_until(lambda: any(job.ended_at for job in cluster.jobs))
+        assert actor.status == "finished"
+        assert "actor" not in caplog.text
+        (holder,) = [job for job in cluster.jobs if not job.ended_at]
+        cluster.scale(jobs=2)
+        cluster.scale_down(holder.workers)
+        wait_until(lambda: sum(bool(job.ended_at) for job in cluster.jobs) == 2)
+    assert caplog.text.count("holds Dask actors") == 1
+    assert "Tried retiring" not in caplog.text
