@@ -8,7 +8,8 @@ hooks below make a working scheduler; each of the others buys one thing.
 * A hook takes only the parameters it needs. Any hook with a ``job`` parameter gets the
   submission's `JobSpec`; where a call spans submissions, it gets that of a single job.
 * Where several plugins implement a hook (see `extends`), the one that extends is asked first,
-  and returns ``None`` to defer. Hooks that say "every" are called on all of them instead.
+  and returns ``None`` to defer. Hooks that say "every" are called on all of them instead,
+  and cannot be wrappers.
 """
 
 # mypy: disable-error-code="empty-body"
@@ -36,6 +37,7 @@ _hookspec = pluggy.HookspecMarker("jobqueue")
 _first = _hookspec(firstresult=True)
 
 REQUIRED = ("build_header", "submit_command", "parse_job_id", "cancel")
+ASKED_OF_EACH = ("adjust_job", "edit_header", "declare_options", "inspect_site", "detect")
 
 
 @_first

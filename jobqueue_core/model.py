@@ -64,6 +64,10 @@ class Result:
             raise CommandError(self.message)
         return self
 
+    def unexpected(self) -> CommandError:
+        """The error to raise for output that the hook cannot read."""
+        return CommandError(f"Unexpected output. {self.message}")
+
     def classify(self, patterns: Mapping[Failure, str]) -> Failure | None:
         """The first failure whose pattern is found in the output.
 

@@ -139,6 +139,8 @@ def _check_hook(manager: pluggy.PluginManager, plugin: object, name: str, hooks:
     hook = marks.get("specname") or name
     if hook not in hooks and not marks.get("optionalhook"):
         raise ValueError(f"there is no hook named {hook!r}.{suggest(hook, hooks)}")
+    if hook in hookspecs.ASKED_OF_EACH and (marks.get("wrapper") or marks.get("hookwrapper")):
+        raise ValueError(f"{name} cannot be a wrapper: each plugin's own {hook} is called.")
     if inspect.iscoroutinefunction(function):
         raise ValueError(f"{name} is async, but hooks are plain functions or generators.")
     for parameter in inspect.signature(function).parameters.values():

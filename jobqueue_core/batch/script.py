@@ -98,7 +98,7 @@ class Script:
     def _budget(self) -> list[str]:
         lines = []
         if self.shape.threads is None or self._measures_memory:
-            auto = self.settings.job.cores == "auto"
+            auto = self.settings.job.auto_cores
             lines += [
                 f'jq_id="{self.variables.job_id}"',
                 f'jq_cores="{self.variables.cores if auto else self.job.cores}"',
@@ -121,7 +121,7 @@ class Script:
         if self._start_method == "forkserver":
             lines = ["jq_tmp=${TMPDIR:-}", f'[ "${{#jq_tmp}}" -gt {_LONGEST_TMPDIR} ] || {setting}']
         if self.shape.processes > 1:
-            lines += [f"jq_preload=$jq_inputs/{PRELOAD}", '[ -r "$jq_preload" ] || jq_preload=']
+            lines += [f"jq_preload=$jq_inputs/{PRELOAD}", _part("preload")]
         return lines
 
     def _in_folder(self, path: Path) -> str:
@@ -134,7 +134,9 @@ class Script:
         memory = f"$((jq_memory / {processes}))"
         if self.job.memory is not None and not self._measures_memory:
             memory = str(self.job.memory // processes)
-        resources = ",".join(f"{name}={amount:g}" for name, amount in self.shape.resources.items())
+        resources = ",".join(
+            f"{name}={amount:.17g}" for name, amount in self.shape.resources.items()
+        )
         flags = {
             "--name": '"$jq_key$jq_node"',
             "--nworkers": processes if stock and processes > 1 else None,

@@ -1,5 +1,6 @@
 """A nanny preload. It is copied to the job's folder, and runs where only Dask may be installed."""
 
+import contextlib
 import os
 from typing import Any
 
@@ -24,7 +25,15 @@ if (_context := get_mp_context()).get_start_method() == "forkserver":
 
 
 def dask_setup(nanny: Any) -> None:
-    """Pin this nanny's worker to its share of the GPUs that the job was given."""
+    _pin_to_gpus(nanny)
+    if __name__ != "jobqueue_preload":  # Dask's copies of one job's file would pile up.
+        for path in (__file__, __spec__.cached or ""):
+            with contextlib.suppress(OSError):
+                os.remove(path)
+
+
+def _pin_to_gpus(nanny: Any) -> None:
+    """Give this nanny's worker its share of those that the job was given."""
     gpus, workers = map(int, os.environ.get("JOBQUEUE_GPUS_AND_WORKERS", "0 0").split())
     if gpus and workers > 1:
         given = os.environ.get("CUDA_VISIBLE_DEVICES")

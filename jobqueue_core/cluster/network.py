@@ -17,6 +17,8 @@ from jobqueue_core.options.settings import DEFAULT, Settings
 def scheduler_keywords(settings: Settings) -> dict[str, Any]:
     options = settings.cluster
     keywords = {"dashboard_address": options.dashboard_address, **options.scheduler_options}
+    if keywords["dashboard_address"] is None:  # Dask would still serve HTTP, and to everyone.
+        keywords |= {"dashboard_address": "127.0.0.1:0", "dashboard": False}
     interface = keywords.pop("interface", None) or options.scheduler_interface
     if not keywords.get("host"):
         if interface:

@@ -15,6 +15,7 @@ from distributed.comm.core import CommClosedError
 from distributed.core import Status, rpc
 from distributed.deploy.cluster import Cluster
 from distributed.objects import SchedulerInfo
+from distributed.utils import LoopRunner
 
 from jobqueue_core.batch.folder import Folder
 from jobqueue_core.batch.ledger import Ledger
@@ -24,12 +25,19 @@ from jobqueue_core.errors import JobqueueError, suggest
 _TIMEOUT = 10
 
 
+@functools.cache
+def _shared_loop() -> Any:
+    """Handles are dropped without a close, so none may own a thread."""
+    runner = LoopRunner()
+    runner.start()
+    return runner.loop
+
+
 class RunningCluster(Cluster):
     """A handle on it. As dask-ctl expects, `close` ends the cluster itself; a client's does not."""
 
     def __init__(self, cluster_id: str, facts: dict[str, Any]) -> None:
-        super().__init__(name=facts["name"], quiet=True)
-        self._loop_runner.start()
+        super().__init__(name=facts["name"], quiet=True, loop=_shared_loop())
         try:
             options = facts["options"]
             shared = None if options.get("submit_host") else Path(options["shared_temp_directory"])
@@ -42,7 +50,6 @@ class RunningCluster(Cluster):
             self.scheduler_comm = self._connect()
             self.scheduler_info = SchedulerInfo(self.sync(self._ask, "identity"))
         except OSError as error:
-            self._loop_runner.stop()
             raise JobqueueError(f"The cluster {self.name!r} does not answer: {error}") from error
         self.status = Status.running
 

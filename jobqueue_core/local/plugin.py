@@ -10,7 +10,6 @@ from pathlib import Path
 
 from jobqueue_core import (
     Command,
-    CommandError,
     Dialogue,
     JobSpec,
     JobState,
@@ -78,7 +77,7 @@ def cancel(job: JobSpec, job_ids: Sequence[str]) -> Command:
 def _listed(result: Result) -> list[str]:
     ids = result.checked().stdout.split()
     if not all(map(str.isdecimal, ids)):
-        raise CommandError(f"Unexpected output. {result.message}")
+        raise result.unexpected()
     return ids
 
 

@@ -75,6 +75,7 @@ def test_an_unknown_name_says_what_there_is_and_what_to_install():
         (SITE.replace('"slurm"', '"nothing"'), "jobqueue-nothing"),
         (SITE.replace('"slurm"', '"toy"'), "in a circle"),
         (SITE.replace("@dataclass", ""), "as a dataclass"),
+        (TOY + "@hookimpl(wrapper=True)\ndef adjust_job(): yield", "cannot be a wrapper"),
     ],
 )
 def test_a_broken_plugin_is_named_and_harms_no_other(install, source, words):

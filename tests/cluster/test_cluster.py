@@ -13,7 +13,14 @@ from distributed import Client, get_worker
 from distributed.deploy import Adaptive, Cluster
 from distributed.exceptions import WorkerStartTimeoutError
 
-from jobqueue_core import ConfigError, JobFailedError, JobqueueError, SubmitError, make_cluster
+from jobqueue_core import (
+    ConfigError,
+    JobFailedError,
+    JobqueueError,
+    SubmitError,
+    connect,
+    make_cluster,
+)
 from jobqueue_core.testing import wait_until
 
 NEVER_STARTS = {"job_script_prologue": "sleep 600"}
@@ -251,3 +258,20 @@ def test_a_folder_that_cannot_be_written_is_named(state_home):
     with pytest.raises(JobqueueError, match=r"/dev/null/x.*shared_temp_directory"):
         make_cluster("local", shared_temp_directory="/dev/null/x")
     assert not list(state_home.glob("ledger/*"))
+
+
+def test_a_large_resource_arrives_exactly_and_no_preload_is_left(start, tmp_path):
+    resources = {"MEM": 8 * 2**30}
+    cluster = start(cores=2, resources=resources, local_directory=str(tmp_path), n_workers=2)
+    with Client(cluster) as client:
+        assert client.submit(abs, -1, resources=resources).result(timeout=60) == 1
+    assert f"-1-1-{cluster.jobs[0].id}.py" in cluster.jobs[0].log_path.read_text()
+    assert not [*tmp_path.rglob("*.py"), *tmp_path.rglob("*.pyc")]
+
+
+def test_handles_on_a_running_cluster_share_one_thread(start):
+    start(name="mine")
+    handles = [connect("mine")]
+    threads = threading.active_count()
+    handles += [connect("mine") for _ in range(10)]
+    assert threading.active_count() < threads + 5

@@ -42,3 +42,8 @@ def test_opting_out(start):
         assert client.submit(abs, -1).result() == 1
     with pytest.warns(UserWarning, match="has no TLS"):
         assert start(protocol="tcp://").scheduler_address.startswith("tcp://")
+
+
+def test_turning_the_dashboard_off_does_not_open_http_to_others(start):
+    cluster = start(scheduler_host="127.0.0.2", scheduler_options={"dashboard_address": None})
+    assert cluster.scheduler.http_server.address == "127.0.0.1"
