@@ -42,6 +42,12 @@ from jobqueue_core.options.sources import layer
 
 FORMAT = 1
 _CLOCK_SLACK = 60
+_FACTS: dict[str, type] = {
+    **dict.fromkeys(("scheduler", "name", "host", "pid_namespace", "address"), str),
+    "pid": int,
+    "created": float,
+    "options": dict,
+}
 
 
 @dataclass(frozen=True)
@@ -82,7 +88,7 @@ class Ledger:
             process = psutil.Process(facts["pid"])
             reused = process.create_time() > facts["created"] + _CLOCK_SLACK
             return "dead" if reused or process.status() == psutil.STATUS_ZOMBIE else "alive"
-        except psutil.Error:
+        except (psutil.Error, ValueError, OverflowError):
             return "dead"
 
     def create(self, blueprint: Blueprint, name: str, address: str = "") -> None:
@@ -132,6 +138,8 @@ class Ledger:
             raise JobqueueError(
                 f"The ledger {self.path} has format {version}. Upgrade jobqueue-core."
             )
+        if damaged := [key for key, kind in _FACTS.items() if not isinstance(facts.get(key), kind)]:
+            raise JobqueueError(f"The ledger {self.path} cannot be read: it lacks {damaged[0]!r}.")
         return facts
 
     def blueprint(self) -> Blueprint:

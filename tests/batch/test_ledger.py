@@ -111,6 +111,12 @@ def test_a_later_format_is_refused_not_misread(site):
         site.ledger.blueprint()
 
 
+def test_a_damaged_ledger_is_named(site):
+    (site.ledger.path / "cluster.json").write_text('{"format": 1, "scheduler": "slurm"}')
+    with pytest.raises(JobqueueError, match="0000aaaa cannot be read: it lacks 'name'"):
+        site.ledger.owner()
+
+
 def test_only_old_logs_of_closed_clusters_are_pruned(tmp_path):
     old, live, recent = (folder.Folder.of(digit * 8, tmp_path) for digit in "123")
     for each in (old, live, recent):
