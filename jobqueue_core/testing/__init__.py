@@ -1,4 +1,4 @@
-"""What plugin authors test with. It needs pytest, and the live suite needs NumPy."""
+"""What plugin authors test with. It needs ``jobqueue-core[testing]``."""
 
 import pytest
 

@@ -25,7 +25,7 @@ def wheel_of(project, folder):
 
 
 @pytest.fixture(scope="module")
-def environment(tmp_path_factory):
+def environment(tmp_path_factory, dist):
     folder = tmp_path_factory.mktemp("empty")
     venv.create(folder, symlinks=True)
 
@@ -40,7 +40,7 @@ def environment(tmp_path_factory):
             return run(self.python, *arguments, cwd=folder, env=os.environ | variables)
 
     empty = Environment()
-    empty.install(".", "plugins/jobqueue_lsf")
+    empty.install(more=[*dist.glob("jobqueue_core-*.whl"), *dist.glob("jobqueue_lsf-*.whl")])
     return empty
 
 
