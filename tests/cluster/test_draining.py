@@ -2,23 +2,40 @@
 
 import time
 
-from distributed import Client, Event, wait, worker_client
+import dask.config
+import pytest
+from distributed import Client, Event, fire_and_forget, wait, worker_client
 
 from jobqueue_core.testing import wait_until
 
 
-def replace_first_job(cluster):
+@pytest.fixture(autouse=True)
+def _tasks_stay_where_they_are_sent():
+    settings = {"work-stealing": False, "worker-saturation": "inf"}
+    with dask.config.set({f"distributed.scheduler.{k}": v for k, v in settings.items()}):
+        yield
+
+
+def replace_first_job(cluster, client):
+    old = list(cluster.scheduler.workers)
     cluster.scale(jobs=2)
     cluster.scale_down(cluster.jobs[0].workers)
 
+    def has_paused(dask_worker):
+        return dask_worker.status.name == "closing_gracefully"
 
-def test_data_whose_only_copies_are_within_the_job_survives(start):
+    wait_until(lambda: all(client.run(has_paused, workers=old).values()))
+
+
+def test_data_whose_only_copies_are_within_the_job_survives(start, tmp_path):
     class SlowToSend:
         def __sizeof__(self):
             return 50_000_000
 
         def __reduce__(self):
-            time.sleep(2)
+            (tmp_path / "sending").touch()
+            while not (tmp_path / "let it arrive").exists():
+                time.sleep(0.1)
             return str, ("arrived",)
 
     def hold(data, number):
@@ -30,17 +47,22 @@ def test_data_whose_only_copies_are_within_the_job_survives(start):
         client.wait_for_workers(2)
         data = client.scatter("scattered", broadcast=True, hash=False)
         client.run(lambda dask_worker, key=data.key: dask_worker.data.update({key: SlowToSend()}))
-        pinned = enumerate(cluster.scheduler_info["workers"])
-        held = [
-            client.submit(hold, data, n, workers=w, allow_other_workers=True) for n, w in pinned
-        ]
+        for n, worker in enumerate(cluster.scheduler_info["workers"]):
+            # With no result of their own to move, nothing else would hold the job back.
+            fire_and_forget(client.submit(hold, data, n, workers=worker))
         assert all(Event(f"began {number}").wait(60) for number in (0, 1))
         queued = [client.submit(lambda data, n: n, data, n) for n in range(8)]
         wait_until(lambda: all(future.key in cluster.scheduler.tasks for future in queued))
-        replace_first_job(cluster)
+        replace_first_job(cluster, client)
         Event("go").set()
-        wait_until(lambda: cluster.jobs[0].ended_at, 120)
-        assert client.gather([data, *held, *queued]) == ["arrived", None, None, *range(8)]
+        try:
+            wait_until((tmp_path / "sending").exists)
+            holders, began = list(cluster.scheduler.tasks[data.key].who_has), time.time()
+            wait_until(lambda: any(ws.last_seen > began + 2 for ws in holders))  # They stay.
+        finally:
+            (tmp_path / "let it arrive").touch()
+        wait_until(lambda: cluster.jobs[0].ended_at)
+        assert client.gather([data, *queued]) == ["arrived", *range(8)]
 
 
 def test_a_task_that_waits_for_its_children_finishes_where_it_is(start, tmp_path):
@@ -59,8 +81,7 @@ def test_a_task_that_waits_for_its_children_finishes_where_it_is(start, tmp_path
     with Client(cluster) as client:
         total = client.submit(parent)
         assert Event("began").wait(60)
-        replace_first_job(cluster)
-        wait_until(lambda: cluster.jobs[0].draining_at)
+        replace_first_job(cluster, client)
         Event("go").set()
         assert total.result() == 6
     assert (tmp_path / "runs").read_text() == "run\n"
