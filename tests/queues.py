@@ -1,5 +1,6 @@
 """Counts a scheduler's live jobs by its own commands, with no help from our plugins."""
 
+import os
 import re
 import subprocess
 
@@ -28,6 +29,11 @@ def count(scheduler, job_ids=()):
         return sum(map(_is_running, job_ids))
     command, row = LISTINGS[scheduler]
     return len(re.findall(row, run(command), re.M))
+
+
+def keys_under(folder):
+    """Unlike rglob, it does not mind folders being removed meanwhile."""
+    return [name for _, _, names in os.walk(folder) for name in names if name.endswith(".pem")]
 
 
 def _is_running(pid):

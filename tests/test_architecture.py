@@ -38,6 +38,7 @@ def test_plugins_use_only_public_names():
     used = {name for path in PLUGINS for name in imports(path) if name.startswith("jobqueue_core")}
     assert used
     assert used <= public
+    assert not [path for path in PLUGINS if re.search(r"\bself\._[a-z]", path.read_text())]
 
 
 @pytest.mark.parametrize("layer", LAYERS)

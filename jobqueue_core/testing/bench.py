@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
 from jobqueue_core.batch.commands import Commands
@@ -27,15 +25,6 @@ class Outcome:
     ids: tuple[str, ...] = ()
     failure: Failure | None = None
     message: str = ""
-
-
-def load_transcripts(path: str | Path) -> dict[str, Result]:
-    """A JSON Lines file of ``case``, ``argv``, ``returncode``, ``stdout`` and ``stderr``."""
-    records = map(json.loads, filter(str.strip, Path(path).read_text("utf-8").split("\n")))
-    return {
-        r["case"]: Result(r["returncode"], r["stdout"], r["stderr"], Command(r["argv"]))
-        for r in records
-    }
 
 
 class Bench:

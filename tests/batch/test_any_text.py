@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from transcripts import load_transcripts
 
 from jobqueue_core import CommandError, ConfigError, Result
 from jobqueue_core.options.units import parse_duration, parse_memory, parse_walltime
-from jobqueue_core.testing import Bench, load_transcripts
+from jobqueue_core.testing import Bench
 
 quick = settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
 SCHEDULERS = ("slurm", "lsf", "pbs", "sge", "cobalt", "torque", "moab", "oar", "htcondor", "drmaa")

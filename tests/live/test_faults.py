@@ -257,7 +257,7 @@ def test_jobs_end_with_their_owner(owner, scheduler, state_home, fate):
     else:
         os.killpg(process.pid, getattr(signal, f"SIG{fate.split()[0]}"))
     wait_until(lambda: queues.count(scheduler) == 0 and not list(state_home.glob("ledger/*")))
-    assert not list(state_home.rglob("*.pem"))
+    assert not queues.keys_under(state_home)
 
 
 @slurm_only

@@ -159,7 +159,7 @@ def test_remote_jobs_end_with_their_owner(login):
         next(line for line in owner.stdout if "pending" in line)
         assert queues.count("slurm") == 2
         os.killpg(owner.pid, signal.SIGKILL)
-    wait_until(lambda: queues.count("slurm") == 0 and not list(login.home.rglob("*.pem")))
+    wait_until(lambda: queues.count("slurm") == 0 and not queues.keys_under(login.home))
 
 
 def test_the_jobs_page_in_a_browser(tmp_path):

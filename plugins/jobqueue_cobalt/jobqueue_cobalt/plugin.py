@@ -9,7 +9,6 @@ from pathlib import Path
 
 from jobqueue_core import (
     Command,
-    CommandError,
     ConfigError,
     Dialogue,
     Failure,
@@ -121,7 +120,7 @@ def query_status(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
     # A job is "done" for a moment before it vanishes, however it ended.
     words = {job_id: word for job_id, word in _table(result).items() if word != "done"}
     if not set(words.values()) <= _STATES.keys():
-        raise CommandError(f"Unexpected output. {result.message}")
+        raise result.unexpected()
     return {
         i: Status(_STATES[w], "" if w in ("queued", "running") else w) for i, w in words.items()
     }
@@ -148,5 +147,5 @@ def _table(result: Result) -> dict[str, str]:
         re.fullmatch(r"\s*([0-9]+) +(.*?)\s*", line) for line in body.splitlines() if line.strip()
     ]
     if not rule or "JobID" not in heading or not all(rows):
-        raise CommandError(f"Unexpected output. {result.message}")
+        raise result.unexpected()
     return {row[1]: row[2] for row in rows if row}

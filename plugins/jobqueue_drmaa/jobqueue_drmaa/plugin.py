@@ -13,7 +13,6 @@ from typing import Annotated
 
 from jobqueue_core import (
     Command,
-    CommandError,
     ConfigError,
     Dialogue,
     Failure,
@@ -125,7 +124,7 @@ def query_status(job: JobSpec, job_ids: Sequence[str]) -> Dialogue[dict[str, Sta
         plain = ("running", "done", "failed")
         return {i: Status(_STATE_OF[w], "" if w in plain else w) for i, w in words.items()}
     except (ValueError, LookupError, TypeError, AttributeError):
-        raise CommandError(f"Unexpected output. {result.message}") from None
+        raise result.unexpected() from None
 
 
 @hookimpl

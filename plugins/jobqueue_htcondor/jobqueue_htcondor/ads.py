@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jobqueue_core import Command, CommandError, Dialogue, JobState, Result, Status
+from jobqueue_core import Command, Dialogue, JobState, Result, Status
 
 _ATTRIBUTES = (
     "ClusterId,ProcId,JobStatus,JobBatchName,HoldReasonCode,HoldReason,RemoveReason,"
@@ -54,7 +54,7 @@ def _read(result: Result) -> dict[str, Ad]:
         ads = json.loads(text[text.index("[") :]) if text else []  # No match prints nothing.
         return {f"{ad['ClusterId']:d}.{ad['ProcId']:d}": ad for ad in ads if int(ad["JobStatus"])}
     except (ValueError, LookupError, TypeError):
-        raise CommandError(f"Unexpected output. {result.message}") from None
+        raise result.unexpected() from None
 
 
 def _status(ad: Ad) -> Status:

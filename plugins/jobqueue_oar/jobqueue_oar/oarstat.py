@@ -56,7 +56,7 @@ def _read(result: Result) -> dict[str, Any]:
         jobs = json.loads(text[text.index("{") :]) if text else {}  # No match prints nothing.
         return {str(int(job_id)): job for job_id, job in jobs.items()}
     except ValueError:
-        raise CommandError(f"Unexpected output. {result.message}") from None
+        raise result.unexpected() from None
 
 
 def _ending(job: Mapping[str, Any]) -> Status:

@@ -116,7 +116,7 @@ def _jobs(result: Result) -> dict[str, dict[str, str]]:
     try:
         root = ElementTree.fromstring(document[0] if document else "")
     except (ElementTree.ParseError, ValueError):
-        raise CommandError(f"Unexpected output. {result.message}") from None
+        raise result.unexpected() from None
     return {job.get("JobID", ""): job.attrib for job in root.iter("job")}
 
 

@@ -11,7 +11,6 @@ from typing import Annotated
 
 from jobqueue_core import (
     Command,
-    CommandError,
     ConfigError,
     Dialogue,
     Failure,
@@ -123,7 +122,7 @@ def find_submission(job: JobSpec) -> Dialogue[list[str]]:
     result = yield Command(["qselect", "-N", job.unique_name])
     ids = result.checked().stdout.split()
     if not all(re.fullmatch(r"\d+(\[\])?(\.[\w.@-]+)?", job_id, re.A) for job_id in ids):
-        raise CommandError(f"Unexpected output. {result.message}")
+        raise result.unexpected()
     return ids
 
 

@@ -50,7 +50,7 @@ def from_text(result: Result) -> dict[str, Attributes]:
     """The jobs in the output of ``qstat -f``."""
     _, *blocks = re.split(r"(?m)^Job Id: *", result.stdout.replace("\n\t", ""))
     if not blocks and not re.search(_GONE, result.stderr):
-        raise CommandError(f"Unexpected output. {result.message}")
+        raise result.unexpected()
     _check(result)
     pairs = (block.partition("\n") for block in blocks)
     return {i.strip(): dict(re.findall(r"(?m)^ +(\S+) = (.*)$", body)) for i, _, body in pairs}

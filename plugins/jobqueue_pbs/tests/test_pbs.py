@@ -3,9 +3,10 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from transcripts import load_transcripts
 
 from jobqueue_core import CommandError, ConfigError, Failure, JobState, Result, Status
-from jobqueue_core.testing import Bench, Conformance, Samples, load_transcripts
+from jobqueue_core.testing import Bench, Conformance, Samples
 
 SEEN = load_transcripts(Path(__file__).with_name("transcripts.jsonl"))
 

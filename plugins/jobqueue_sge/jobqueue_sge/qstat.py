@@ -36,7 +36,7 @@ def rows() -> Dialogue[list[Row]]:
     try:
         root = ElementTree.fromstring(document[0] if document else "")
     except (ElementTree.ParseError, ValueError):
-        raise CommandError(f"Unexpected output. {result.message}") from None
+        raise result.unexpected() from None
     fields = ("JB_job_number", "tasks", "JB_name", "state")
     return [Row(*(job.findtext(field, "") for field in fields)) for job in root.iter("job_list")]
 

@@ -28,8 +28,3 @@ class SLURMRunner(JobqueueCluster):
         options = {**(worker_options or {}), **options}
         options.setdefault("threads_per_worker", options.pop("nthreads", None))
         super().__init__("slurm", in_allocation=True, **options)
-
-    @property
-    def n_workers(self) -> int:
-        """How many to wait for."""
-        return self._pools[0].shape.workers

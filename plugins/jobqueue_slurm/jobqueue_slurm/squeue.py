@@ -79,7 +79,7 @@ def _rows(result: Result, pattern: str) -> list[tuple[str, ...]]:
             noise.append(line)
     # A banner beside good rows is harmless. A broken row, or noise alone, is not.
     if (noise and not rows) or any(re.match(r"\d\S*\|", line) for line in noise):
-        raise CommandError(f"Unexpected output. {result.message}")
+        raise result.unexpected()
     if not rows and "error" in result.stderr:
         raise CommandError(result.message)
     return rows
