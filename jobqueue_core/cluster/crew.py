@@ -7,19 +7,16 @@ import logging
 from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from dask.utils import format_bytes
 from distributed import Scheduler, SchedulerPlugin
 from distributed.core import Status
 from distributed.scheduler import TaskState, WorkerState
 
-from jobqueue_core.cluster.workload import fail, stimulus
-from jobqueue_core.errors import JobFailedError
+from jobqueue_core.cluster.workload import stimulus
 
 _CHECK_INTERVAL = 0.1
 _LEAST_MEMORY = 200 * 2**20
-_ATTEMPTS_AT_A_LONG_TASK = 3
 
 
 _removed: deque[str] = deque(maxlen=10_000)
@@ -49,7 +46,6 @@ class Crew(SchedulerPlugin):
         self._key_of: dict[str, str] = {}
         self._transitions_seen = 0
         self._warn, self._warned_of_memory = warn, False
-        self._times_cut_short: WeakKeyDictionary[TaskState, int] = WeakKeyDictionary()
         scheduler.add_plugin(self, name=f"jobqueue-{cluster_id}")
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
@@ -84,7 +80,7 @@ class Crew(SchedulerPlugin):
 
     def memory(self) -> tuple[int, int, int]:
         """The bytes of results that these workers hold, their limit, and their number."""
-        workers = [ws for key in self._names for ws in self._workers(key)]
+        workers = [ws for key in self._names for ws in self.workers(key)]
         return (
             sum(ws.nbytes for ws in workers),
             sum(ws.memory_limit or 0 for ws in workers),
@@ -119,7 +115,7 @@ class Crew(SchedulerPlugin):
 
     def least_busy_first(self) -> list[str]:
         def load(key: str) -> tuple[int, ...]:
-            loads = ((len(ws.actors), len(ws.processing), ws.nbytes) for ws in self._workers(key))
+            loads = ((len(ws.actors), len(ws.processing), ws.nbytes) for ws in self.workers(key))
             return tuple(map(sum, zip(*loads, strict=True)))
 
         return sorted(self._names, key=load)
@@ -131,7 +127,7 @@ class Crew(SchedulerPlugin):
         return [
             key
             for key in self.least_busy_first()
-            if all(ws.address in spare and not ws.processing for ws in self._workers(key))
+            if all(ws.address in spare and not ws.processing for ws in self.workers(key))
         ]
 
     async def drain(
@@ -140,28 +136,16 @@ class Crew(SchedulerPlugin):
         """Stop new tasks, let running ones finish, and move the results."""
         heartbeats: dict[TaskState, set[float]] = defaultdict(set)
         while any(ws.processing for ws in self._pause(key)) and may_finish():
-            for ws in self._workers(key):
+            for ws in self.workers(key):
                 self._take_back_unstarted(ws, heartbeats)
             await asyncio.sleep(_CHECK_INTERVAL)
-        if any(ws.actors for ws in self._workers(key)) and may_stay():
+        if any(ws.actors for ws in self.workers(key)) and may_stay():
             self._warn("A job that must leave holds Dask actors, which cannot move and are lost.")
         while (holders := self._sole_holders(key)) and may_stay():
             if self.scheduler.running:
                 await self._hand_over(holders, may_stay)
             if self._sole_holders(key):
                 await asyncio.sleep(5 * _CHECK_INTERVAL)
-
-    def give_up_tasks(self, key: str) -> None:
-        """A job is at its walltime. A task that always meets that would be paid for forever."""
-        for ws in self._workers(key):
-            for ts in ws.executing.keys() & ws.processing:
-                times = self._times_cut_short[ts] = self._times_cut_short.get(ts, 0) + 1
-                message = f"Task {ts.key!r} was still running at its job's walltime"
-                if times < _ATTEMPTS_AT_A_LONG_TASK:
-                    self._warn(f"{message}, and starts again elsewhere.")
-                else:
-                    error = JobFailedError(f"{message}, {times} times. Raise walltime=.")
-                    fail(self.scheduler, ts, error, worker=ws.address)
 
     async def dismiss(self, key: str) -> None:
         for ws in self._pause(key):
@@ -175,12 +159,12 @@ class Crew(SchedulerPlugin):
                     ws.address, stimulus_id=stimulus(), expected=True, close=False
                 )
 
-    def _workers(self, key: str) -> list[WorkerState]:
+    def workers(self, key: str) -> list[WorkerState]:
         known = self.scheduler.workers
         return [known[address] for address in self._names.get(key, ()) if address in known]
 
     def _pause(self, key: str) -> list[WorkerState]:
-        workers = self._workers(key)
+        workers = self.workers(key)
         for ws in workers:
             if ws.status in (Status.running, Status.paused):
                 status, cause = Status.closing_gracefully, stimulus()

@@ -17,6 +17,7 @@ from jobqueue_core.batch.desk import Desk
 from jobqueue_core.cluster.crew import Crew
 from jobqueue_core.cluster.explain import with_log
 from jobqueue_core.cluster.lane import Lane
+from jobqueue_core.cluster.overruns import Overruns
 from jobqueue_core.errors import JobqueueError
 from jobqueue_core.fleet import actions
 from jobqueue_core.fleet.fleet import Fleet
@@ -58,6 +59,7 @@ class Driver:
     ) -> None:
         warn = functools.partial(around.log, logging.WARNING)
         self.crew = Crew(scheduler, desk.blueprint.cluster_id, self._workers_changed, warn)
+        self._overruns = Overruns(scheduler, warn)
         self._fleet, self._desk, self._around, self._log = fleet, desk, around, around.log
         self._commands, self._files = Lane("jobqueue commands"), files
         self._trouble: actions.Trouble | None = None
@@ -186,7 +188,9 @@ class Driver:
             may_stay=lambda: worth_it() and now() < order.leave_by,
         )
         if order.at_walltime and worth_it():
-            self.crew.give_up_tasks(order.key)
+            trouble = self._overruns.at_walltime(self.crew.workers(order.key))
+            if trouble:
+                self._fleet.health.give_up(trouble)
         await self.crew.dismiss(order.key)
         self._fleet.drained(order.key, now())
         self.wake()

@@ -174,13 +174,6 @@ def test_a_shutdown_from_afar_ends_the_jobs_and_replaces_none(start):
     assert [job.state.ended for job in cluster.jobs] == [True]
 
 
-def test_a_task_that_no_job_outlives_is_failed_not_repeated_for_ever(start, caplog):
-    cluster = start(walltime="12s", drain_margin="4s", n_workers=1)
-    with Client(cluster) as client, pytest.raises(JobFailedError, match="Raise walltime="):
-        client.submit(time.sleep, 600).result()
-    assert caplog.text.count("starts again elsewhere") == 2
-
-
 def test_scaling_down_by_name_gives_up_that_very_job(start):
     cluster = start(n_workers=2, job_script_prologue='[ "$jq_index" = 1 ] || sleep 600')
     cluster.wait_for_workers(1)

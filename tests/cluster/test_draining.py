@@ -2,10 +2,12 @@
 
 import time
 
+import dask.array
 import dask.config
 import pytest
 from distributed import Client, Event, fire_and_forget, wait, worker_client
 
+from jobqueue_core import JobFailedError
 from jobqueue_core.testing import wait_until
 
 
@@ -102,3 +104,24 @@ def test_a_job_with_an_actor_goes_last_and_with_one_warning(start, caplog):
         wait_until(lambda: sum(bool(job.ended_at) for job in cluster.jobs) == 2)
     assert caplog.text.count("holds Dask actors") == 1
     assert "Tried retiring" not in caplog.text
+
+
+def test_a_task_that_no_job_outlives_is_failed_not_repeated_for_ever(start, caplog):
+    cluster = start(walltime="12s", drain_margin="4s", n_workers=1)
+    with Client(cluster) as client, pytest.raises(JobFailedError, match="Raise walltime="):
+        client.submit(time.sleep, 600).result()
+    assert caplog.text.count("starts again elsewhere") == 2
+
+
+def test_a_shuffle_that_no_job_outlives_stops_the_cluster(start, caplog):
+    def read_slowly(block):
+        time.sleep(0.5)
+        return block
+
+    rows = dask.array.ones((200, 200), chunks=(1, 200)).map_blocks(read_slowly, dtype=float)
+    # With no limit on their size, Dask would join the rows before it shuffles them.
+    columns = rows.rechunk((200, 1), method="p2p", block_size_limit=1)
+    cluster = start(walltime="12s", drain_margin="4s", n_workers=1)
+    with Client(cluster), pytest.raises(JobFailedError, match=r"P2P.* 3 times.*rechunk.method"):
+        columns.sum().compute()
+    assert caplog.text.count("so all of it starts again") == 2
