@@ -37,10 +37,12 @@ jobs:
       OLDEST: ${{ matrix.oldest }}
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: mamba-org/setup-micromamba@v2 # As most users have it, with the newest OpenSSL.
         with:
-          python-version: ${{ matrix.python }}
+          environment-name: python
+          create-args: -c conda-forge python=${{ matrix.python }} pip
       - run: scripts/test
+        shell: bash -el {0}
 
   build:
     runs-on: ubuntu-latest

@@ -20,7 +20,7 @@ from jobqueue_core.cluster.base import HostedCluster
 from jobqueue_core.cluster.driver import Surroundings, now
 from jobqueue_core.cluster.network import advertised, scheduler_keywords
 from jobqueue_core.cluster.pool import Pool
-from jobqueue_core.cluster.security import choose_security
+from jobqueue_core.cluster.security import choose_security, shield_connections
 from jobqueue_core.cluster.waiting import Waiting
 from jobqueue_core.cluster.workload import Workload
 from jobqueue_core.errors import ConfigError, JobqueueError, suggest
@@ -210,6 +210,7 @@ class JobqueueCluster(HostedCluster):
             stepped=waiting.fail_hopeless_tasks,
             scheduler_closed=self._begin_closing,
         )
+        await shield_connections(scheduler)
         for pool in self._pools:
             await pool.start(self.name, address, self.security, scheduler, around)
         scheduler.handlers["jobqueue_scale"] = self._scale_from_afar

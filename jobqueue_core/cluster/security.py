@@ -5,17 +5,21 @@ from __future__ import annotations
 import datetime
 import json
 import os
+import pickle
 import shlex
 import warnings
 from pathlib import Path
+from typing import Any
 
 import dask.config
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from distributed import NannyPlugin, Scheduler, WorkerPlugin
 from distributed.security import Security
 
 from jobqueue_core.batch.folder import Folder, write_private
+from jobqueue_core.cluster import tls_errors
 from jobqueue_core.errors import ConfigError
 from jobqueue_core.options.schema import ClusterOptions
 
@@ -55,6 +59,25 @@ def choose_security(options: ClusterOptions) -> tuple[Security, str]:
     return security, protocol or ("tls" if encrypted else "tcp")
 
 
+async def shield_connections(scheduler: Scheduler) -> None:
+    """Apply `tls_errors` here, and in each worker and nanny as it joins."""
+    if scheduler.address.partition("://")[0] in _ENCRYPTED:
+        tls_errors.clear_them_on_close()
+        for plugin, register in (
+            (WorkerPlugin(), scheduler.register_worker_plugin),
+            (NannyPlugin(), scheduler.register_nanny_plugin),
+        ):
+            vars(plugin)["source"] = _RunsOnArrival()
+            await register(None, pickle.dumps(plugin), "jobqueue-tls", idempotent=True)
+
+
+class _RunsOnArrival:
+    """As text, since a node may lack jobqueue, or have a Python that cannot read our bytecode."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return exec, (Path(tls_errors.__file__).read_text(), {"__name__": "__main__"})
+
+
 def worker_arguments(security: Security, protocol: str, folder: Path) -> list[str]:
     """The shell words that point a worker at its keys, which are first written out if need be."""
     arguments = ["--protocol", shlex.quote(protocol)]
@@ -89,6 +112,8 @@ def store_client_keys(security: Security, protocol: str, folder: Folder) -> None
 
 def load_client_keys(folder: Folder) -> Security:
     paths = json.loads((folder.run / _CLIENT_KEYS).read_bytes())
+    if paths:
+        tls_errors.clear_them_on_close()
     return Security(require_encryption=bool(paths), **paths)
 
 

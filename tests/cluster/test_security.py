@@ -1,8 +1,10 @@
+import socket
 import stat
 
 import psutil
 import pytest
 from distributed import Client
+from distributed.comm import connect
 from distributed.security import Security
 
 
@@ -47,3 +49,30 @@ def test_opting_out(start):
 def test_turning_the_dashboard_off_does_not_open_http_to_others(start):
     cluster = start(scheduler_host="127.0.0.2", scheduler_options={"dashboard_address": None})
     assert cluster.scheduler.http_server.address == "127.0.0.1"
+
+
+def test_one_closed_connection_does_not_break_another(start):
+    """It can go wrong only with OpenSSL 3.4 or later, so the remedy is looked for as well."""
+
+    def remedy():
+        from tornado.iostream import SSLIOStream
+
+        return SSLIOStream.close_fd.__name__
+
+    async def ask_after_a_broken_pipe(dask_worker):
+        address, keys = dask_worker.scheduler.address, dask_worker.connection_args
+        healthy, broken = [await connect(address, **keys) for _ in range(2)]
+        socket.socket.shutdown(broken.stream.socket, socket.SHUT_WR)
+        assert isinstance(broken.stream.write(b"x").exception().real_error, OSError)
+        broken.abort()
+        await healthy.write({"op": "identity"})
+        answer = await healthy.read()
+        await healthy.close()
+        return answer["type"]
+
+    cluster = start(n_workers=1)
+    with Client(cluster) as client:
+        client.wait_for_workers(1)
+        for nanny in (False, True):
+            assert [*client.run(ask_after_a_broken_pipe, nanny=nanny).values()] == ["Scheduler"]
+            assert [*client.run(remedy, nanny=nanny).values()] == [remedy()] == ["close_and_clear"]
