@@ -33,11 +33,7 @@ FAULTS = {
         "own line",
     ),
     "exit code ignored": ("result.checked().stdout", "result.stdout", "jobs would die"),
-    "nonsense ignored": (
-        'raise CommandError(f"Unexpected output. {result.message}")',
-        "continue",
-        "jobs would die",
-    ),
+    "nonsense ignored": ("raise result.unexpected()", "continue", "jobs would die"),
     "wrong key": ("statuses[row[1]]", "statuses[int(row[1])]", "as parse_job_id spells it"),
     "first id only": ('"toydel", *job_ids', '"toydel", job_ids[0]', "cover all of job_ids"),
     "own I/O": (
