@@ -17,8 +17,8 @@ from jobqueue_core.fleet.actions import Trouble
 _ATTEMPTS = 3
 _SHUFFLE = "A job reached its walltime during a P2P shuffle or rechunk"
 _SHUFFLE_ADVICE = (
-    "Raise walltime=, or set dataframe.shuffle.method and array.rechunk.method to 'tasks' in the "
-    "Dask config, which keeps their progress."
+    "Raise walltime=, or use the method that keeps its progress, by starting your program with\n"
+    '    dask.config.set({"dataframe.shuffle.method": "tasks", "array.rechunk.method": "tasks"})'
 )
 
 
@@ -46,7 +46,8 @@ class Overruns:
                 if self._count(barrier) >= _ATTEMPTS:
                     message = f"{_SHUFFLE}, {_ATTEMPTS} times in a row. {_SHUFFLE_ADVICE}"
                     return Trouble(JobFailedError, message)
-                self._warn(f"{_SHUFFLE}, so all of it starts again. {_SHUFFLE_ADVICE}")
+                again = f"so all of it starts again, for {_ATTEMPTS} attempts at most"
+                self._warn(f"{_SHUFFLE}, {again}. {_SHUFFLE_ADVICE}")
         return None
 
     def _count(self, ts: TaskState) -> int:

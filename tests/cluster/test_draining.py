@@ -122,6 +122,6 @@ def test_a_shuffle_that_no_job_outlives_stops_the_cluster(start, caplog):
     # With no limit on their size, Dask would join the rows before it shuffles them.
     columns = rows.rechunk((200, 1), method="p2p", block_size_limit=1)
     cluster = start(walltime="12s", drain_margin="4s", n_workers=1)
-    with Client(cluster), pytest.raises(JobFailedError, match=r"P2P.* 3 times.*rechunk.method"):
+    with Client(cluster), pytest.raises(JobFailedError, match=r"(?s)P2P.* 3 times.*rechunk.method"):
         columns.sum().compute()
     assert caplog.text.count("so all of it starts again") == 2
