@@ -15,6 +15,7 @@ import warnings
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any
 
+import distributed.core
 from dask.widgets import get_template  # type: ignore[attr-defined]
 from distributed import Scheduler
 from distributed.comm.addressing import get_address_host
@@ -105,6 +106,7 @@ class HostedCluster(Cluster):
             await asyncio.wait([self._starting])
         self.status = Status.closing
         async with contextlib.AsyncExitStack() as steps:  # All run, in reverse, whatever fails.
+            steps.callback(_uncache_handlers)
             steps.enter_context(self._cleanups)
             steps.push_async_callback(super()._close)
             if self.scheduler:
@@ -178,3 +180,10 @@ class HostedCluster(Cluster):
         everywhere = server.address in ("0.0.0.0", "::")
         host = get_address_host(self.scheduler_address) if everywhere else server.address
         return str(format_dashboard_link(host, server.port))
+
+
+def _uncache_handlers() -> None:
+    """Dask caches facts about a scheduler's methods, which would keep each closed cluster alive."""
+    for name in ("_expects_comm", "has_keyword"):
+        with contextlib.suppress(AttributeError):
+            getattr(distributed.core, name).cache_clear()

@@ -1,10 +1,12 @@
 import asyncio
 import dataclasses
+import gc
 import logging
 import os
 import sys
 import threading
 import time
+import weakref
 
 import dask.config
 import psutil
@@ -268,3 +270,16 @@ def test_handles_on_a_running_cluster_share_one_thread(start):
     threads = threading.active_count()
     handles += [connect("mine") for _ in range(10)]
     assert threading.active_count() < threads + 5
+
+
+def test_a_closed_cluster_is_freed(request):
+    logging.disable()  # pytest keeps each record, and a traceback in one may hold the scheduler.
+    request.addfinalizer(lambda: logging.disable(logging.NOTSET))
+    with (
+        make_cluster("local", n_workers=1, dashboard_address=None) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        assert client.submit(abs, -1).result() == 1
+        scheduler = weakref.ref(cluster.scheduler)
+    del cluster, client
+    wait_until(lambda: gc.collect() >= 0 and scheduler() is None)
