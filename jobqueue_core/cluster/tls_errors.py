@@ -18,6 +18,8 @@ def clear_them_on_close() -> None:
     def close_and_clear(self: SSLIOStream) -> None:
         # Python has no call that only empties the queue, but does so for each new connection.
         context.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_side=True)
+        if self.error:  # Its frames hold Dask's comm, whose finalizer holds this stream for good.
+            self.error.__traceback__ = None
         close_fd(self)
 
     SSLIOStream.close_fd = close_and_clear  # type: ignore[method-assign, assignment]

@@ -63,7 +63,9 @@ def test_one_closed_connection_does_not_break_another(start):
         address, keys = dask_worker.scheduler.address, dask_worker.connection_args
         healthy, broken = [await connect(address, **keys) for _ in range(2)]
         socket.socket.shutdown(broken.stream.socket, socket.SHUT_WR)
-        assert isinstance(broken.stream.write(b"x").exception().real_error, OSError)
+        error = broken.stream.write(b"x").exception().real_error
+        assert isinstance(error, OSError)
+        assert error.__traceback__ is None  # It would keep the connection's buffers in memory.
         broken.abort()
         await healthy.write({"op": "identity"})
         answer = await healthy.read()
