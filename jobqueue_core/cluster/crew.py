@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from dask.utils import format_bytes
 from distributed import Scheduler, SchedulerPlugin
 from distributed.core import Status
-from distributed.scheduler import TaskState, WorkerState
+from distributed.scheduler import WorkerState
 
+from jobqueue_core.cluster.recall import Recall
 from jobqueue_core.cluster.workload import stimulus
 
 _CHECK_INTERVAL = 0.1
@@ -45,6 +46,7 @@ class Crew(SchedulerPlugin):
         self._names: dict[str, dict[str, str]] = {}
         self._key_of: dict[str, str] = {}
         self._transitions_seen = 0
+        self._recall = Recall(scheduler)
         self._warn, self._warned_of_memory = warn, False
         scheduler.add_plugin(self, name=f"jobqueue-{cluster_id}")
 
@@ -134,10 +136,12 @@ class Crew(SchedulerPlugin):
         self, key: str, may_finish: Callable[[], bool], may_stay: Callable[[], bool]
     ) -> None:
         """Stop new tasks, let running ones finish, and move the results."""
-        heartbeats: dict[TaskState, set[float]] = defaultdict(set)
+        asked_at: dict[str, float] = {}
         while any(ws.processing for ws in self._pause(key)) and may_finish():
             for ws in self.workers(key):
-                self._take_back_unstarted(ws, heartbeats)
+                if asked_at.get(ws.address) != ws.last_seen:  # Once for each heartbeat.
+                    asked_at[ws.address] = ws.last_seen
+                    self._recall.ask(ws)
             await asyncio.sleep(_CHECK_INTERVAL)
         if any(ws.actors for ws in self.workers(key)) and may_stay():
             self._warn("A job that must leave holds Dask actors, which cannot move and are lost.")
@@ -176,19 +180,6 @@ class Crew(SchedulerPlugin):
                 }
                 self.scheduler.worker_send(ws.address, message)
         return workers
-
-    def _take_back_unstarted(
-        self, ws: WorkerState, heartbeats: dict[TaskState, set[float]]
-    ) -> None:
-        """A paused worker would keep them, though one of its running tasks may wait for them."""
-        for ts in ws.processing:
-            if ts in ws.executing or ts in ws.long_running:
-                heartbeats.pop(ts, None)
-            else:
-                heartbeats[ts].add(ws.last_seen)
-        # The first may predate the pause, and the second may have crossed it on the wire.
-        if unstarted := [ts.key for ts in ws.processing if len(heartbeats[ts]) >= 3]:
-            self.scheduler.transitions(dict.fromkeys(unstarted, "released"), stimulus())
 
     def _sole_holders(self, key: str) -> list[str]:
         """Dask would be content with a copy on another worker that is leaving."""

@@ -89,6 +89,40 @@ def test_a_task_that_waits_for_its_children_finishes_where_it_is(start, tmp_path
     assert (tmp_path / "runs").read_text() == "run\n"
 
 
+def test_a_task_whose_end_is_reported_late_does_not_run_again(start, tmp_path):
+    def task():
+        with (tmp_path / "runs").open("a") as runs:
+            runs.write("run\n")
+        Event("began").set()
+        Event("go").wait()
+
+    def hold_back_news(dask_worker):
+        """As under load, when heartbeats overtake it on their own connection."""
+        dask_worker.news = []
+        dask_worker.batched_send = dask_worker.news.append
+
+    def send_news(dask_worker):
+        del dask_worker.batched_send
+        for message in dask_worker.news:
+            dask_worker.batched_send(message)
+
+    cluster = start(n_workers=1)
+    with Client(cluster) as client:
+        future = client.submit(task)
+        assert Event("began").wait(60)
+        (old,) = cluster.scheduler.workers.values()
+        replace_first_job(cluster, client)
+        client.run(hold_back_news, workers=[old.address])
+        Event("go").set()
+        wait_until(lambda: not old.executing)
+        ended = time.time()
+        wait_until(lambda: old.last_seen > ended + 2 or not old.processing)
+        assert old.processing
+        client.run(send_news, workers=[old.address])
+        future.result()
+    assert (tmp_path / "runs").read_text() == "run\n"
+
+
 def test_a_job_with_an_actor_goes_last_and_with_one_warning(start, caplog):
     cluster = start(n_workers=2)
     with Client(cluster) as client:
