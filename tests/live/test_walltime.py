@@ -1,4 +1,4 @@
-"""Work that outlasts its jobs, on a real Slurm with its shortest walltime."""
+"""Work that outlasts its jobs, on a real Slurm with its shortest walltimes."""
 
 import os
 import time
@@ -35,19 +35,22 @@ def many_short_tasks(record, *, adapt):
     assert most <= 4 or not adapt
 
 
-def a_long_task_across_the_drain_point():
-    def job_after(seconds):
-        time.sleep(seconds)
+def a_long_task_across_the_drain_point(gate):
+    def job_after_the_gate_opens():
+        while not gate.exists():
+            time.sleep(0.2)
         return os.environ["SLURM_JOB_ID"]
 
-    options = {"walltime": "1m", "drain_margin": "48s", "n_workers": 1}
+    # Each job must have time to start before its drain point, also on a busy machine.
+    options = {"walltime": "2m", "drain_margin": "70s", "n_workers": 1}
     with (
         make_cluster("slurm", **options) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
-        long = client.submit(job_after, 30)
-        wait_until(lambda: cluster.jobs and cluster.jobs[0].state is JobState.DRAINING)
-        assert client.submit(job_after, 0).result() != cluster.jobs[0].id
+        long = client.submit(job_after_the_gate_opens)
+        wait_until(lambda: cluster.jobs and cluster.jobs[0].state is JobState.DRAINING, 120)
+        assert client.submit(os.getenv, "SLURM_JOB_ID").result() != cluster.jobs[0].id
+        gate.touch()
         assert long.result() == cluster.jobs[0].id
         wait_until(lambda: cluster.jobs[0].ended_at)
         assert (cluster.jobs[0].state, cluster.jobs[0].exit_code) == (JobState.COMPLETED, 0)
@@ -71,7 +74,7 @@ def runs(tmp_path_factory):
         yield {
             "scale": pool.submit(many_short_tasks, folder / "scale", adapt=False),
             "adapt": pool.submit(many_short_tasks, folder / "adapt", adapt=True),
-            "long task": pool.submit(a_long_task_across_the_drain_point),
+            "long task": pool.submit(a_long_task_across_the_drain_point, folder / "gate"),
             "idle": pool.submit(an_idle_cluster),
         }
 
