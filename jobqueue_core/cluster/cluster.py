@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import logging
 from collections.abc import Awaitable, Iterable
 from typing import Any, cast
@@ -19,7 +20,9 @@ from jobqueue_core.cluster.amounts import UNITS
 from jobqueue_core.cluster.base import HostedCluster
 from jobqueue_core.cluster.driver import Surroundings, now
 from jobqueue_core.cluster.network import advertised, scheduler_keywords
+from jobqueue_core.cluster.overruns import Overruns
 from jobqueue_core.cluster.pool import Pool
+from jobqueue_core.cluster.recall import Recall
 from jobqueue_core.cluster.security import choose_security, shield_connections
 from jobqueue_core.cluster.waiting import Waiting
 from jobqueue_core.cluster.workload import Workload
@@ -205,6 +208,8 @@ class JobqueueCluster(HostedCluster):
         self._waiting = waiting = Waiting(self._pools, Workload(scheduler))
         around = Surroundings(
             log=self._record,
+            recall=Recall(scheduler),
+            overruns=Overruns(scheduler, functools.partial(self._record, logging.WARNING)),
             somebody_waits=lambda: waiting.waiters > 0,
             results_have_a_future=lambda: any(pool.fleet.target for pool in self._pools),
             stepped=waiting.fail_hopeless_tasks,

@@ -36,6 +36,7 @@ class Crew(SchedulerPlugin):
     def __init__(
         self,
         scheduler: Scheduler,
+        recall: Recall,
         cluster_id: str,
         on_change: Callable[[str, tuple[str, ...]], None],
         warn: Callable[[str], None],
@@ -46,7 +47,7 @@ class Crew(SchedulerPlugin):
         self._names: dict[str, dict[str, str]] = {}
         self._key_of: dict[str, str] = {}
         self._transitions_seen = 0
-        self._recall = Recall(scheduler)
+        self._recall = recall
         self._warn, self._warned_of_memory = warn, False
         scheduler.add_plugin(self, name=f"jobqueue-{cluster_id}")
 

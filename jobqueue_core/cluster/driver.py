@@ -18,6 +18,7 @@ from jobqueue_core.cluster.crew import Crew
 from jobqueue_core.cluster.explain import with_log
 from jobqueue_core.cluster.lane import Lane
 from jobqueue_core.cluster.overruns import Overruns
+from jobqueue_core.cluster.recall import Recall
 from jobqueue_core.errors import JobqueueError
 from jobqueue_core.fleet import actions
 from jobqueue_core.fleet.fleet import Fleet
@@ -42,6 +43,8 @@ class Surroundings:
     """What a pool's driver needs of the cluster as a whole."""
 
     log: Callable[[int, str], None]
+    recall: Recall
+    overruns: Overruns
     somebody_waits: Callable[[], bool]
     results_have_a_future: Callable[[], bool]
     stepped: Callable[[], None]
@@ -58,8 +61,8 @@ class Driver:
         around: Surroundings,
     ) -> None:
         warn = functools.partial(around.log, logging.WARNING)
-        self.crew = Crew(scheduler, desk.blueprint.cluster_id, self._workers_changed, warn)
-        self._overruns = Overruns(scheduler, warn)
+        cluster_id = desk.blueprint.cluster_id
+        self.crew = Crew(scheduler, around.recall, cluster_id, self._workers_changed, warn)
         self._fleet, self._desk, self._around, self._log = fleet, desk, around, around.log
         self._commands, self._files = Lane("jobqueue commands"), files
         self._trouble: actions.Trouble | None = None
@@ -188,7 +191,7 @@ class Driver:
             may_stay=lambda: worth_it() and now() < order.leave_by,
         )
         if order.at_walltime and worth_it():
-            trouble = self._overruns.at_walltime(self.crew.workers(order.key))
+            trouble = self._around.overruns.at_walltime(self.crew.workers(order.key))
             if trouble:
                 self._fleet.health.give_up(trouble)
         await self.crew.dismiss(order.key)

@@ -43,11 +43,12 @@ class Overruns:
             # Jobs that ran together leave one after another, which counts as one attempt.
             if leaving.isdisjoint(self._generation.get(barrier, ())):
                 self._generation[barrier] = set(self._scheduler.workers)
-                if self._count(barrier) >= _ATTEMPTS:
-                    message = f"{_SHUFFLE}, {_ATTEMPTS} times in a row. {_SHUFFLE_ADVICE}"
-                    return Trouble(JobFailedError, message)
-                again = f"so all of it starts again, for {_ATTEMPTS} attempts at most"
-                self._warn(f"{_SHUFFLE}, {again}. {_SHUFFLE_ADVICE}")
+                if self._count(barrier) < _ATTEMPTS:
+                    again = f"so all of it starts again, for {_ATTEMPTS} attempts at most"
+                    self._warn(f"{_SHUFFLE}, {again}. {_SHUFFLE_ADVICE}")
+            if self._times_cut_short[barrier] >= _ATTEMPTS:  # Each pool in it is to stop.
+                message = f"{_SHUFFLE}, {_ATTEMPTS} times in a row. {_SHUFFLE_ADVICE}"
+                return Trouble(JobFailedError, message)
         return None
 
     def _count(self, ts: TaskState) -> int:

@@ -140,10 +140,15 @@ def test_a_job_with_an_actor_goes_last_and_with_one_warning(start, caplog):
     assert "Tried retiring" not in caplog.text
 
 
-def test_a_task_that_no_job_outlives_is_failed_not_repeated_for_ever(start, caplog):
-    cluster = start(walltime="12s", drain_margin="4s", n_workers=1)
-    with Client(cluster) as client, pytest.raises(JobFailedError, match="Raise walltime="):
-        client.submit(time.sleep, 600).result()
+def test_a_task_that_no_job_outlives_is_failed_whichever_pools_it_ran_in(start, caplog):
+    cluster = start(walltime="12s", drain_margin="4s", pools={"a": {"n_workers": 1}, "b": {}})
+    with Client(cluster) as client:
+        future = client.submit(time.sleep, 600)
+        wait_until(lambda: "starts again elsewhere" in caplog.text)
+        cluster.scale(1, pool="b")
+        cluster.scale(0, pool="a")
+        with pytest.raises(JobFailedError, match="Raise walltime="):
+            future.result()
     assert caplog.text.count("starts again elsewhere") == 2
 
 
