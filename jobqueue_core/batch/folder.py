@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-LOG_TAIL_BYTES = 4096
-LOG_TAIL_LINES = 20
+LOG_TAIL_BYTES = 2**17
 LOGS_KEPT_DAYS = 14
 
 WORKER_CONFIG = "dask.yaml"
@@ -115,8 +114,7 @@ class Folder:
         for path in (log, log.with_suffix(".out")):
             with contextlib.suppress(OSError):
                 text = self._end_of(path).decode(errors="replace").strip()
-                lines = re.sub(r"[\0-\x08\x0b-\x1f\x7f]", "?", text).split("\n")
-                found = path, "\n".join(lines[-LOG_TAIL_LINES:])
+                found = path, re.sub(r"[\0-\x08\x0b-\x1f\x7f]", "?", text)
                 if text:
                     break
         return found

@@ -38,14 +38,16 @@ class Crew(SchedulerPlugin):
         scheduler: Scheduler,
         recall: Recall,
         cluster_id: str,
-        on_change: Callable[[str, tuple[str, ...]], None],
+        on_change: Callable[[str, tuple[str, ...], bool], None],
         warn: Callable[[str], None],
     ) -> None:
+        """``on_change`` gets a job's key, its workers, and whether one has just retired."""
         self.scheduler = scheduler
         self._prefix = f"{cluster_id}-"
         self._on_change = on_change
         self._names: dict[str, dict[str, str]] = {}
         self._key_of: dict[str, str] = {}
+        self._retiring: set[str] = set()
         self._transitions_seen = 0
         self._recall = recall
         self._warn, self._warned_of_memory = warn, False
@@ -56,7 +58,7 @@ class Crew(SchedulerPlugin):
         if name.startswith(self._prefix):
             key = self._key_of[worker] = "-".join(name.split("-")[:3])
             self._names.setdefault(key, {})[worker] = name
-            self._on_change(key, tuple(self._names[key].values()))
+            self._on_change(key, tuple(self._names[key].values()), False)
             limit = scheduler.workers[worker].memory_limit or _LEAST_MEMORY
             if limit < _LEAST_MEMORY and not self._warned_of_memory:
                 self._warned_of_memory = True
@@ -65,13 +67,19 @@ class Crew(SchedulerPlugin):
                     "It will pause or restart rather than work. Raise memory=, or lower processes=."
                 )
 
+    def log_event(self, topic: str, msg: Any) -> None:
+        """Only the event, which comes first, says whether a removal was asked for."""
+        if topic in self._key_of and isinstance(msg, dict) and msg.get("expected"):
+            self._retiring.add(topic)
+
     def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
         if key := self._key_of.pop(worker, None):
             names = self._names[key]
             del names[worker]
             if not names:
                 del self._names[key]
-            self._on_change(key, tuple(names.values()))
+            self._on_change(key, tuple(names.values()), worker in self._retiring)
+            self._retiring.discard(worker)
 
     @property
     def open(self) -> bool:

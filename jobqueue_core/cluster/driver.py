@@ -233,8 +233,8 @@ class Driver:
                 self._fleet.exited(mark.key, mark.number, mark.signal, now())
             self.wake()
 
-    def _workers_changed(self, key: str, workers: tuple[str, ...]) -> None:
-        self._fleet.staffed(key, workers, now())
+    def _workers_changed(self, key: str, workers: tuple[str, ...], retired: bool) -> None:
+        self._fleet.staffed(key, workers, now(), retired=retired)
         self.wake()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:

@@ -17,6 +17,9 @@ _HINTS = {
         "Set python= to an interpreter that has Dask on the nodes, or load one in the prologue."
     ),
 }
+_LINES_SHOWN, _CHARACTERS_SHOWN = 20, 4096
+# Dask's workers then quit in good order, which pushes the cause out of the lines shown.
+_UNLOADABLE = re.compile(r"Failed to deserialize\nTraceback.*\n(?: .*\n)*(.{1,300})")
 
 
 def with_log(message: str, blueprint: Blueprint, key: str) -> str:
@@ -26,7 +29,13 @@ def with_log(message: str, blueprint: Blueprint, key: str) -> str:
         return f"{message}\nIt left no log at {log}. {_SHARED}"
     if not found[1]:
         return f"{message}\nIts log, {found[0]}, is empty."
-    path, tail = found
+    path, text = found
+    tail = "\n".join(text[-_CHARACTERS_SHOWN:].split("\n")[-_LINES_SHOWN:])
     hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, tail)]
+    if causes := _UNLOADABLE.findall(text):
+        hints = [
+            f"A worker could not load what it was sent ({causes[-1]}). Workers need the modules "
+            "that your tasks use: install them, or send them with client.upload_file()."
+        ]
     indented = "\n".join(f"    {line}" for line in tail.splitlines())
     return "\n".join([message, *hints[:1], f"The end of {path}:", indented])

@@ -128,10 +128,12 @@ class Fleet:
     def exited(self, key: str, code: int, signal: str, now: float) -> None:
         self._tell(key, lambda job: self._lifecycle.exited(job, code, signal, now))
 
-    def staffed(self, key: str, workers: tuple[str, ...], now: float) -> None:
-        """``workers`` are now all the connected workers of a job."""
+    def staffed(
+        self, key: str, workers: tuple[str, ...], now: float, retired: bool = False
+    ) -> None:
+        """``workers`` are now all that a job has connected, perhaps because one ``retired``."""
         stray = Dismiss(key) if workers else None
-        self._tell(key, lambda job: self._lifecycle.staffed(job, workers, now), stray)
+        self._tell(key, lambda job: self._lifecycle.staffed(job, workers, retired, now), stray)
 
     def drained(self, key: str, now: float) -> None:
         job = self.roster.jobs.get(key)

@@ -49,8 +49,8 @@ class Lifecycle:
             if not (self._policy.can_poll and (signal or code > 128)):
                 self._judge(job, now, gone=not signal)
 
-    def staffed(self, job: Job, workers: tuple[str, ...], now: float) -> None:
-        job.workers = workers
+    def staffed(self, job: Job, workers: tuple[str, ...], retired: bool, now: float) -> None:
+        job.workers, job.retired = workers, retired
         if workers and job.phase in (Phase.QUEUED, Phase.STARTING):
             self._runs_since(job, now, now)
             job.connected_at = now

@@ -60,6 +60,8 @@ class Job:
     connected_at: float | None = None
     draining_at: float | None = None
     workers: tuple[str, ...] = ()
+    retired: bool = False
+    """Whether its last worker to go did so on purpose, as with ``--lifetime``."""
     short_since: float | None = None
     """Since when it has lacked some of its workers."""
     stagger: float = 0

@@ -36,6 +36,9 @@ def judge(job: Job, *, past_deadline: bool) -> tuple[Verdict, str]:
     # Schedulers that keep no history show a cancel only as a signal, or as a job that is gone.
     if job.signal or code is None:
         return Verdict.CANCELLED, f"was cancelled or killed from outside{because}"
+    # A Dask worker also exits 0 when it gives up on its connection, or on a task it cannot load.
+    if code == 0 and job.connected_at is not None and not job.retired:
+        return Verdict.FAILED, "ended because its workers quit unasked"
     if code == 0:
         return Verdict.FINISHED, "exited with code 0"
     return Verdict.FAILED, f"failed{because}"

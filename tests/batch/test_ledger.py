@@ -133,4 +133,5 @@ def test_only_old_logs_of_closed_clusters_are_pruned(tmp_path):
 def test_a_log_tail_is_bounded_and_holds_no_terminal_codes(tmp_path):
     (tmp_path / "a.out").write_bytes(b"line\n" * 10**5 + b"\x1b[2Jend\xff")
     path, tail = folder.Folder(tmp_path).tail_of(tmp_path / "a.log")
-    assert (path.name, tail) == ("a.out", "line\n" * 19 + "?[2Jend\ufffd")
+    assert (path.name, tail[-13:]) == ("a.out", "line\n?[2Jend\ufffd")
+    assert len(tail) <= folder.LOG_TAIL_BYTES

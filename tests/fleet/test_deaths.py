@@ -20,6 +20,7 @@ def world():
         (JobState.FAILED, {"code": 137, "reason": "OUT_OF_MEMORY"}, "OUT_OF_MEMORY, exit code 137"),
         (JobState.PENDING, {"code": 143, "signal": "TERM"}, "was requeued"),
         (JobState.FAILED, {"code": 1}, "failed (exit code 1)"),
+        (JobState.COMPLETED, {"code": 0}, "quit unasked"),
     ],
 )
 @pytest.mark.parametrize("wait", [0, 30])
@@ -115,11 +116,12 @@ def test_one_bad_node_does_not_stop_the_fleet(world):
     assert len(world.running) == 10
 
 
-def test_jobs_that_keep_crashing_after_they_connect_stop_the_fleet(world):
+@pytest.mark.parametrize(("state", "code"), [(JobState.FAILED, 1), (JobState.COMPLETED, 0)])
+def test_jobs_that_keep_ending_after_they_connect_stop_the_fleet(world, state, code):
     for _ in range(20):
         world.run(5)
         for job in world.running:
-            world.end(job, JobState.FAILED, code=1)
+            world.end(job, state, code=code)
     assert "keep ending" in world.fleet.health.trouble.message
 
 
