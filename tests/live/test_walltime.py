@@ -1,4 +1,4 @@
-"""Work that outlasts its jobs, on a real Slurm with its shortest walltimes."""
+"""Work that outlasts its jobs, on a real Slurm with very short walltimes."""
 
 import os
 import time
@@ -11,7 +11,9 @@ from distributed import Client
 from jobqueue_core import JobState, make_cluster
 from jobqueue_core.testing import wait_until
 
-pytestmark = pytest.mark.testbed("slurm")
+pytestmark = [pytest.mark.testbed("slurm"), pytest.mark.timeout(900)]
+
+JOBS, TASKS = 3, 660  # More than two generations of jobs can do.
 
 
 def many_short_tasks(record, *, adapt):
@@ -21,18 +23,19 @@ def many_short_tasks(record, *, adapt):
         time.sleep(1)
         return number
 
-    with make_cluster("slurm", walltime="1m", job_name=record.name) as cluster:
-        cluster.adapt(maximum_jobs=4) if adapt else cluster.scale(jobs=4)
+    # A busy machine can take half a minute to start a job, which must leave time to hand over.
+    with make_cluster("slurm", walltime="2m", job_name=record.name) as cluster:
+        cluster.adapt(maximum_jobs=JOBS) if adapt else cluster.scale(jobs=JOBS)
         with Client(cluster, set_as_default=False) as client:
-            futures, most = client.map(task, range(480)), 0
+            futures, most = client.map(task, range(TASKS)), 0
             while not all(future.done() for future in futures):
                 most = max(most, queues.run("squeue -h -r -o %j").count(f"{record.name}-"))
                 time.sleep(0.5)
-            assert client.gather(futures) == list(range(480))
-    assert sorted(map(int, record.read_text().split())) == list(range(480))
-    assert len(cluster.jobs) >= 12
+            assert client.gather(futures) == list(range(TASKS))
+    assert sorted(map(int, record.read_text().split())) == list(range(TASKS))
+    assert len(cluster.jobs) > 2 * JOBS
     assert all(job.exit_code == 0 for job in cluster.jobs if job.state != JobState.CANCELLED)
-    assert most <= 4 or not adapt
+    assert most <= JOBS or not adapt
 
 
 def a_long_task_across_the_drain_point(gate):

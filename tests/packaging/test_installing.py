@@ -12,6 +12,8 @@ from standins.install import install_standin
 
 ROOT = Path(__file__).parents[2]
 
+pytestmark = pytest.mark.timeout(1200)  # The first test also waits for pip to install Dask.
+
 
 def run(*argv, **options):
     done = subprocess.run(argv, capture_output=True, text=True, **options)
