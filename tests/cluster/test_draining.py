@@ -47,12 +47,13 @@ def test_data_whose_only_copies_are_within_the_job_survives(start, tmp_path):
     cluster = start(cores=2, memory="2GiB", n_workers=2)
     with Client(cluster) as client:
         client.wait_for_workers(2)
-        data = client.scatter("scattered", broadcast=True, hash=False)
-        client.run(lambda dask_worker, key=data.key: dask_worker.data.update({key: SlowToSend()}))
+        data = client.scatter("scattered", hash=False)
         for n, worker in enumerate(cluster.scheduler_info["workers"]):
             # With no result of their own to move, nothing else would hold the job back.
             fire_and_forget(client.submit(hold, data, n, workers=worker))
         assert all(Event(f"began {number}").wait(60) for number in (0, 1))
+        # Not sooner: Dask drops a spare copy that no task uses, and it could not come back.
+        client.run(lambda dask_worker, key=data.key: dask_worker.data.update({key: SlowToSend()}))
         queued = [client.submit(lambda data, n: n, data, n) for n in range(8)]
         wait_until(lambda: all(future.key in cluster.scheduler.tasks for future in queued))
         replace_first_job(cluster, client)
