@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import datetime
 import json
+import logging
 import os
 import pickle
 import shlex
+import ssl
 import warnings
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from distributed import NannyPlugin, Scheduler, WorkerPlugin
 from distributed.security import Security
+from tornado.iostream import StreamClosedError
 
 from jobqueue_core.batch.folder import Folder, write_private
 from jobqueue_core.cluster import tls_errors
@@ -26,6 +29,7 @@ from jobqueue_core.options.schema import ClusterOptions
 _FLAGS = {"ca_file": "--tls-ca-file", "cert": "--tls-cert", "key": "--tls-key"}
 _CLIENT_KEYS = "client.json"
 _ENCRYPTED = ("tls", "wss")
+_HANG_UPS = (ConnectionError, ssl.SSLEOFError, ssl.SSLZeroReturnError, StreamClosedError)
 
 
 def choose_security(options: ClusterOptions) -> tuple[Security, str]:
@@ -63,12 +67,20 @@ async def shield_connections(scheduler: Scheduler) -> None:
     """Apply `tls_errors` here, and in each worker and nanny as it joins."""
     if scheduler.address.partition("://")[0] in _ENCRYPTED:
         tls_errors.clear_them_on_close()
+        logging.getLogger("distributed.comm.tcp").addFilter(_is_not_a_hang_up)
         for plugin, register in (
             (WorkerPlugin(), scheduler.register_worker_plugin),
             (NannyPlugin(), scheduler.register_nanny_plugin),
         ):
             vars(plugin)["source"] = _RunsOnArrival()
             await register(None, pickle.dumps(plugin), "jobqueue-tls", idempotent=True)
+
+
+def _is_not_a_hang_up(record: logging.LogRecord) -> bool:
+    """A worker that ends may be halfway through a new connection, which is no fault of TLS."""
+    return "TLS handshake failed" not in str(record.msg) or not any(
+        isinstance(cause, _HANG_UPS) for cause in record.args or ()
+    )
 
 
 class _RunsOnArrival:

@@ -1,11 +1,14 @@
 import socket
+import ssl
 import stat
 
 import psutil
 import pytest
 from distributed import Client
-from distributed.comm import connect
+from distributed.comm import connect, get_address_host_port
 from distributed.security import Security
+
+from jobqueue_core.testing import wait_until
 
 
 def test_tls_by_default_with_keys_that_stay_in_private_files(start, state_home):
@@ -28,6 +31,28 @@ def test_tls_by_default_with_keys_that_stay_in_private_files(start, state_home):
             Client(cluster.scheduler_address, security=stranger, timeout=1)
     cluster.close()
     assert not list(key.parent.parent.rglob("*.pem"))
+
+
+def test_a_wrong_certificate_is_logged_and_a_hang_up_is_not(start, caplog):
+    cluster = start()
+    address = get_address_host_port(cluster.scheduler_address)
+    with socket.create_connection(address, timeout=60) as leaving:
+        leaving.shutdown(socket.SHUT_WR)
+        while leaving.recv(1024):
+            pass
+    ours, hello = cluster.security.get_connection_args("client")["ssl_context"], ssl.MemoryBIO()
+    with pytest.raises(ssl.SSLWantReadError):
+        ours.wrap_bio(ssl.MemoryBIO(), hello).do_handshake()
+    with socket.create_connection(address, timeout=60) as killed:
+        killed.sendall(hello.read())
+        killed.recv(1)  # The rest is unread, so closing resets the connection.
+    Client(cluster).close()  # Its handshake comes after theirs.
+    assert "handshake failed" not in caplog.text
+
+    stranger = Security.temporary().get_connection_args("client")["ssl_context"]
+    with socket.create_connection(address) as line, pytest.raises(OSError, match="CERTIFICATE"):
+        stranger.wrap_socket(line)
+    wait_until(lambda: "handshake failed" in caplog.text)
 
 
 def test_a_users_own_security_is_honoured(start):
