@@ -56,9 +56,7 @@ def test_one_job_has_workers_on_three_hosts_and_is_replaced_whole(caplog):
 def test_a_cluster_inside_an_allocation_submits_nothing(tmp_path, launch, cluster):
     (tmp_path / "inside.py").write_text(INSIDE.format(cluster))
     argv = ["sbatch", "--wait", "--parsable", "-N3", "--ntasks-per-node=2", "-o", tmp_path / "out"]
-    argv += ["-e", tmp_path / "log"]  # Dask may log there at any moment.
     argv += ["--wrap", f"{launch} {sys.executable} {tmp_path}/inside.py"]
     done = subprocess.run(argv, capture_output=True, text=True)
-    printed, log = (tmp_path / "out").read_text(), (tmp_path / "log").read_text()
-    assert printed.endswith(f"tls 45 {' '.join(HOSTS)}\ncompleted\n"), log
+    assert (tmp_path / "out").read_text().endswith(f"tls 45 {' '.join(HOSTS)}\ncompleted\n")
     assert max(map(int, queues.run("squeue -h -t all -o %i").split())) == int(done.stdout)
