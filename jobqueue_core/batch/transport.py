@@ -6,6 +6,7 @@ import contextlib
 import logging
 import os
 import selectors
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -36,7 +37,7 @@ def run(command: Command, timeout: float) -> Result:
                 start_new_session=True,  # Out of reach of the terminal's Ctrl-C.
             )
     except OSError as error:
-        missing = isinstance(error, FileNotFoundError) and error.filename == command.argv[0]
+        missing = _is_missing(command, error)
         cause = "command not found. Is it on this machine's PATH?" if missing else error
         return Result(CANNOT_START, "", f"{command.argv[0]}: {cause}", command)
     assert process.stdout
@@ -51,6 +52,17 @@ def run(command: Command, timeout: float) -> Result:
     if overrun:
         return Result(-signal.SIGKILL, stdout, f"{stderr}\n{overrun}", command, cut_short=True)
     return Result(process.returncode, stdout, stderr, command)
+
+
+def _is_missing(command: Command, error: OSError) -> bool:
+    program = str(command.argv[0])
+    if error.filename != program:
+        return False
+    if isinstance(error, FileNotFoundError):
+        return True
+    # A failed search gives the error of any bad entry on the PATH, such as a locked folder.
+    path = _environment_of(command).get("PATH", os.defpath)
+    return os.sep not in program and not shutil.which(program, os.F_OK, path)
 
 
 def _input_of(command: Command) -> IO[bytes]:

@@ -1,6 +1,7 @@
 import os
 
 import psutil
+import pytest
 
 from jobqueue_core import Command
 from jobqueue_core.batch import commands, transport
@@ -29,6 +30,23 @@ def test_environment_patterns(monkeypatch):
 
 def test_a_missing_program_is_a_result():
     assert "no-such-qsub: command not found" in transport.run(Command(["no-such-qsub"]), 9).message
+
+
+@pytest.mark.parametrize("entry", ["locked", "file", "loop", "."])
+def test_a_bad_entry_on_the_path_is_not_blamed_for_a_missing_program(tmp_path, entry):
+    (tmp_path / "locked").mkdir(0o600)
+    (tmp_path / "file").touch()
+    (tmp_path / "loop").symlink_to("loop")
+    (tmp_path / "qsub").mkdir()
+    result = transport.run(Command(["qsub"], env={"PATH": str(tmp_path / entry)}), 9)
+    assert "qsub: command not found" in result.message
+
+
+def test_a_program_that_may_not_be_run_is_not_called_missing(tmp_path):
+    (tmp_path / "qsub").touch()
+    for program in ("qsub", str(tmp_path / "qsub")):
+        result = transport.run(Command([program], env={"PATH": str(tmp_path)}), 9)
+        assert "Permission denied" in result.message
 
 
 def test_the_time_limit_ends_the_command_and_keeps_what_it_said():
