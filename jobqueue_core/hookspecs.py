@@ -62,15 +62,18 @@ def build_header(job: JobSpec) -> list[str]:
 
 
 @_first
-def submit_command(job: JobSpec, script: Path, header: Sequence[str]) -> Command:
+def submit_command(job: JobSpec, script: Path, header: Sequence[str], script_text: str) -> Command:
     """The command that submits the script, as an argument or as ``stdin=script``.
 
     Ask for an array (``job.array_size``) and set ``job.unique_name`` here, where no directive can
-    undo it.
+    undo it. To fetch a token or copy a file first, ``yield`` those commands, and then return this
+    one. They run only for a real submission: a check of the options, or ``jobqueue script``, stops
+    at the first ``yield``.
 
     :param job: What this submission asks for.
     :param script: An executable file, which stays in place until its jobs have ended.
     :param header: The script's final directives, for a command that does not read them itself.
+    :param script_text: What that file holds, for a request that must carry it.
     """
 
 
@@ -80,7 +83,8 @@ def parse_job_id(job: JobSpec, result: Result) -> str | Sequence[str]:
 
     Match the scheduler's own line, because a site's banner may hold numbers too;
     `Result.job_id` does that. For an array, return its id if you implement
-    `name_array_elements`, and else the id of every element.
+    `name_array_elements`, and else the id of every element, in the order of their indices. If
+    the output does not show that order, ``yield`` a question first.
 
     :param job: What this submission asked for.
     :param result: What the submit command did, whatever its exit code.

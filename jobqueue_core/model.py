@@ -7,7 +7,7 @@ import math
 import re
 import shlex
 import warnings
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -36,9 +36,26 @@ class Command:
     """Names or patterns that are never unset."""
     stop_on: str = field(default="", kw_only=True)
     """Text on stderr at which the core stops the program, for one that would sleep and retry."""
+    secrets: Sequence[str] = field(default=(), kw_only=True)
+    """Texts, such as a token, that show as ``***`` in logs, messages and recorded samples.
+
+    Other users of the host can still read `argv`, so give a secret in `stdin` or `env`.
+    """
 
     def __str__(self) -> str:
-        return shlex.join(map(str, self.argv))
+        return shlex.join(without_secrets(str(word), self.secrets) for word in self.argv)
+
+    def __repr__(self) -> str:
+        shown = {name: value for name, value in vars(self).items() if name != "secrets"}
+        fields = ", ".join(f"{name}={value!r}" for name, value in shown.items())
+        return without_secrets(f"Command({fields})", self.secrets)
+
+
+def without_secrets(text: str, secrets: Iterable[str]) -> str:
+    # The longest first, since one may be part of another.
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return text
 
 
 @dataclass(frozen=True)
@@ -56,6 +73,7 @@ class Result:
     def message(self) -> str:
         """The program's own words, for an error message."""
         words = "\n".join(filter(None, (self.stderr.strip(), self.stdout.strip())))
+        words = without_secrets(words, self.command.secrets if self.command else ())
         if len(words) > _QUOTED_CHARACTERS:
             half = _QUOTED_CHARACTERS // 2
             words = f"{words[:half]} [...] {words[-half:]}"
@@ -149,6 +167,17 @@ class JobSpec:
     The core refuses it unless it changes the directives or the submit command. So an `adjust_job`
     that turns it into something else, such as a queue, sets it to ``None``.
     """
+    _from_directives: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def effective(self) -> JobSpec:
+        """The job with what the user's own directives set, for a site's rules to check.
+
+        After ``--time=600``, ``job.effective.walltime`` is ten hours, whatever `walltime` is. It is
+        ``None`` for no limit, or for one that cannot be read. The same goes for `queue`, `project`,
+        `account`, `nodes` and `cores`. For memory and GPUs, see `user_settings`.
+        """
+        return replace(self, **self._from_directives)
 
     @property
     def unique_name(self) -> str:
@@ -227,9 +256,10 @@ class Syntax:
     settings: Mapping[str, str] = field(default_factory=dict)
     """For each setting, a regular expression that finds it in a directive, its value as group 1.
 
-    Choose any names. The core itself reads ``name``, ``cores`` (for each of ``tasks``),
-    ``exclusive``, ``memory``, ``output``, ``error`` and ``walltime``, and refuses a user's
-    ``array``. A space within quotes counts as part of a word.
+    Choose any names. The core itself reads ``name``, ``queue``, ``project``, ``account``,
+    ``nodes``, ``cores`` (for each of ``tasks``), ``exclusive``, ``memory``, ``output``, ``error``
+    and ``walltime``, and refuses a user's ``array``. A space within quotes counts as part of a
+    word.
     """
     bare_walltimes: Sequence[str] = ()
     """What ``90`` and ``1:30`` mean here, such as ``("M", "M:S")``. Units are H, M and S."""

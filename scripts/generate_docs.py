@@ -73,7 +73,7 @@ def hook_reference():
     yield "## Hooks\n"
     yield from documented("hookspecs.py", lambda name: True)
     yield "## Values\n"
-    yield from documented("model.py", lambda name: name != "JobRecord")
+    yield from documented("model.py", lambda name: name not in ("JobRecord", "without_secrets"))
     yield "## Testing\n"
     for path in ("plugins/samples.py", "testing/bench.py", "testing/live.py"):
         yield from documented(path, {"Samples", "Bench", "Outcome", "LiveSuite"}.__contains__)

@@ -13,12 +13,14 @@ LISTINGS = {
     "pbs": ("qstat -t", r"^\d+(\[\d+\])?\.\S+ .* [QRHEW] "),
     "torque": ("qstat -t", r"^\d+(\[\d+\])?\.\S+ .* [QRHEW] "),
     "cobalt": ("qstat", r"^ *\d+ "),
+    "flux": ("flux jobs --no-header --format={id}", r"^\w"),
     "htcondor": ("condor_q -af JobStatus", r"^[^34]$"),
     "oar": ("oarstat -J", r'"state" :'),
     "drmaa": ("qstat -g d", r"^ +\d+ "),
 }
 HOLDS = {"slurm": "--hold", "sge": "-h", "lsf": "-H", "pbs": "-h", "cobalt": "-h"}
 HOLDS |= {"torque": "-h", "htcondor": "hold = true", "oar": "--hold", "drmaa": "-h"}
+HOLDS |= {"flux": "--urgency=0"}
 
 
 def run(command):

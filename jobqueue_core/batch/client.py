@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from jobqueue_core.batch.request import JobRequest
-from jobqueue_core.errors import JobqueueError, PluginError, SubmitError
+from jobqueue_core.errors import CommandError, JobqueueError, PluginError, SubmitError
 from jobqueue_core.fleet import Accepted, Cancel, Rejected, Submit, ids_in
 from jobqueue_core.model import Command, Failure, JobSpec, Result, Status
 from jobqueue_core.plugins.answers import WrongAnswerError
+from jobqueue_core.plugins.calling import Runner
 
 logger = logging.getLogger("jobqueue")
 
@@ -50,8 +51,11 @@ def internal_error(error: Exception) -> Rejected:
 class BatchClient:
     """Submits, finds, polls and cancels one pool's jobs. Those block, and never raise."""
 
-    def __init__(self, request: JobRequest) -> None:
-        self._request, self._plugins = request, request.plugins
+    def __init__(
+        self, request: JobRequest, script_of: Callable[[JobSpec], str] | None = None
+    ) -> None:
+        """To submit, it needs ``script_of``, which gives the text of a job's script file."""
+        self._request, self._plugins, self._script_of = request, request.plugins, script_of
 
     def submit(self, tag: str, size: int, excluded: tuple[str, ...] = ()) -> Accepted | Rejected:
         return self.send(Submit(tag, size, excluded))
@@ -59,17 +63,22 @@ class BatchClient:
     @never_raises
     def send(self, order: Submit) -> Accepted | Rejected:
         job = self._request.job_for(order)
-        try:
-            command = self._request.submit_command(job)
-        except JobqueueError as error:
-            return _rejected(Failure.REFUSED, error)
+        command = self._prepare_submit(job)
+        if isinstance(command, Rejected):
+            return command
         result = self._request.run(command)
         if result.cut_short:
             return self._explain_stopped_submit(job, result)
+        results = [result]
         try:
-            return self.accepted(job, self._plugins.ask("parse_job_id", job=job, result=result))
+            run = self._noting(results)
+            return self.accepted(
+                job, self._plugins.ask("parse_job_id", run, job=job, result=result)
+            )
         except JobqueueError as error:
-            rejection = self._explain_failed_submit(job, result, error)
+            # After a submit that succeeded, the trouble may be that of a follow-up question.
+            failed = next((each for each in results if each.returncode), result)
+            rejection = self._explain_failed_submit(job, failed, error)
         if rejection.failure is Failure.REFUSED and not rejection.stray_ids:
             # Some submit commands fail, or print no id, although the job is queued.
             found = self._search(job)
@@ -115,7 +124,7 @@ class BatchClient:
         for chunk in _chunks(job_ids, MAX_IDS_PER_CANCEL):
             answer = self._plugins.require("cancel", self._request.run, job=job, job_ids=chunk)
             commands += [answer] if isinstance(answer, Command) else answer
-        return [options.customised(command, "cancel") for command in commands]
+        return [options.customised(command, "cancel", set(job_ids)) for command in commands]
 
     def accepted(self, job: JobSpec, answer: str | Sequence[str] | None) -> Accepted:
         """The jobs behind the ids that the batch scheduler gave for a submission."""
@@ -135,6 +144,24 @@ class BatchClient:
             return Accepted(tuple(self._element_id(job, ids[0], i) for i in indices), ids[0])
         except PluginError as error:
             raise SubmitError(str(error), ids) from error
+
+    def _prepare_submit(self, job: JobSpec) -> Command | Rejected:
+        """A command that the hook needs first may meet an outage, as the submit itself may."""
+        assert self._script_of
+        results: list[Result] = []
+        try:
+            return self._request.submit_command(job, self._script_of(job), self._noting(results))
+        except JobqueueError as error:
+            if results and isinstance(error, CommandError):
+                return self._explain_failed_submit(job, results[-1], error)
+            return _rejected(Failure.REFUSED, error)
+
+    def _noting(self, results: list[Result]) -> Runner:
+        def run(command: Command) -> Result:
+            results.append(self._request.run(command))
+            return results[-1]
+
+        return run
 
     def _search(self, job: JobSpec) -> Accepted | Rejected | None:
         try:
@@ -167,7 +194,7 @@ class BatchClient:
     ) -> Rejected:
         words, message = str(error), result.message
         # A plugin's own words may add to the scheduler's. A crash over a refusal does not.
-        adds_something = isinstance(error, SubmitError) or result.returncode == 0
+        adds_something = isinstance(error, SubmitError | CommandError) or result.returncode == 0
         if adds_something and words.strip() not in message:
             message = words if message in words else f"{message}\n{words}"
         try:

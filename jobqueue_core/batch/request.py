@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from typing import NoReturn
 
 from jobqueue_core.errors import ConfigError
 from jobqueue_core.fleet import Submit
@@ -19,10 +20,18 @@ from jobqueue_core.model import Command, JobSpec, Result, Syntax, Variables
 from jobqueue_core.options.old_names import hoist_directives
 from jobqueue_core.options.settings import Settings
 from jobqueue_core.options.units import is_unlimited
+from jobqueue_core.plugins.calling import Runner
 from jobqueue_core.plugins.chain import Plugins
 
 Executor = Callable[[Command, float], Result]
 """Runs a command within a number of seconds."""
+
+
+class _WouldRun(BaseException):
+    """Stops a hook at a command. It is no `Exception`, so that no wrapper takes it."""
+
+    def __init__(self, command: Command) -> None:
+        self.command = command
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,10 +67,25 @@ class JobRequest:
     def variables(self, job: JobSpec) -> Variables:
         return self.plugins.ask("job_variables", job=job) or Variables()
 
-    def submit_command(self, job: JobSpec) -> Command:
+    def submit_command(self, job: JobSpec, script_text: str, run: Runner) -> Command:
+        """``run`` is for the commands that the hook needs first."""
         script, lines = self.folder.script(job.tag), self.header(job)
-        command = self.plugins.require("submit_command", job=job, script=script, header=lines)
-        return self.settings.commands.customised(command, "submit")
+        command = self.plugins.require(
+            "submit_command", run, job=job, script=script, header=lines, script_text=script_text
+        )
+        values = (job.queue, job.project, job.account, job.name)
+        return self.settings.commands.customised(command, "submit", values)
+
+    def first_command(self, job: JobSpec, script_text: str = "#!/bin/sh\n") -> Command:
+        """The submit command, or the first that the hook needs before it. Nothing is run."""
+
+        def stop(command: Command) -> NoReturn:
+            raise _WouldRun(command)
+
+        try:
+            return self.submit_command(job, script_text, stop)
+        except _WouldRun as stopped:
+            return stopped.command
 
     @property
     def park_folder(self) -> Path:
@@ -107,7 +131,7 @@ def _spec_of(pool_id: str, settings: Settings, syntax: Syntax | None, folder: Fo
     if is_unlimited(settings.origins["walltime"].value):
         user_settings.setdefault("walltime", "unlimited")
     fewest_cores = (worker.processes or options.gpus or 1) * (worker.threads_per_worker or 1)
-    return JobSpec(
+    spec = JobSpec(
         name=user_settings.get("name") or options.job_name,
         tag=f"{pool_id}-1",
         cores=fewest_cores if options.cores == "auto" else options.cores,
@@ -126,3 +150,4 @@ def _spec_of(pool_id: str, settings: Settings, syntax: Syntax | None, folder: Fo
         user_settings=user_settings,
         options=settings.declared,
     )
+    return dataclasses.replace(spec, _from_directives=header.as_job_fields(spec, syntax))

@@ -16,12 +16,12 @@ from jobqueue_core.batch.request import JobRequest
 from jobqueue_core.errors import ConfigError, JobqueueError
 from jobqueue_core.fleet import Policy, Submit
 from jobqueue_core.host.folder import Folder
-from jobqueue_core.jobscript.header import settings_in
+from jobqueue_core.jobscript.header import settings_in, walltime_in
 from jobqueue_core.jobscript.script import Contact, Script
-from jobqueue_core.model import JobSpec
+from jobqueue_core.model import JobSpec, without_secrets
 from jobqueue_core.options.old_names import RENAMED
 from jobqueue_core.options.shape import Shape, shape_of
-from jobqueue_core.options.units import is_unlimited, parse_walltime
+from jobqueue_core.options.units import is_unlimited
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,9 +51,9 @@ class JobTemplate(JobRequest):
 
     def shown(self, contact: Contact) -> str:
         """All the text that the batch scheduler gets for one job."""
-        description = self.submit_command(self.job()).stdin
         script = self.script(self.job(), contact)
-        return f"{description.rstrip()}\n\n{script}" if isinstance(description, str) else script
+        description = self._description(self.job(), script)
+        return script if description is None else f"{description}\n\n{script}"
 
     def job_by_hand(self) -> JobSpec:
         """One that the user submits. Its tag is of no pool, so nothing takes it for one of ours."""
@@ -62,10 +62,11 @@ class JobTemplate(JobRequest):
     def shown_by_hand(self, contact: Contact) -> str:
         """What to submit. A description names the script's file, and shows it only as comments."""
         job = self.job_by_hand()
-        description, script = self.submit_command(job).stdin, self.script(job, contact)
-        if not isinstance(description, str):
+        script = self.script(job, contact)
+        description = self._description(job, script)
+        if description is None:
             return script
-        return f"{description.rstrip()}\n\n{textwrap.indent(script, '# ')}"
+        return f"{description}\n\n{textwrap.indent(script, '# ')}"
 
     def in_folder(self, folder: Folder) -> JobTemplate:
         """The same jobs, with their private files in another place."""
@@ -76,6 +77,13 @@ class JobTemplate(JobRequest):
 
     def has_option(self, name: str) -> bool:
         return name in self.settings.origins or name in RENAMED
+
+    def _description(self, job: JobSpec, script: str) -> str | None:
+        """The text that the submit command reads, unless that is the script itself."""
+        command = self.first_command(job, script)
+        if not isinstance(command.stdin, str) or command.stdin == script:
+            return None
+        return without_secrets(command.stdin, command.secrets).rstrip()
 
 
 def template_for(request: JobRequest) -> JobTemplate:
@@ -88,7 +96,7 @@ def template_for(request: JobRequest) -> JobTemplate:
     shape = shape_of(spec, final.settings.worker, auto_cores=final.settings.job.auto_cores)
     written = settings_in(final.header(final.job()), final.syntax)
     policy = _policy_of(final, shape, written)
-    final.submit_command(final.job())
+    final.first_command(final.job())
     _refuse_ignored_gpu_type(final)
     _warn_of_missed_skips(final)
     _warn_of_too_few_cores(spec, written)
@@ -114,7 +122,7 @@ def _refuse_ignored_gpu_type(request: JobRequest) -> None:
     def submission(job: JobSpec) -> object:
         # The plugin's own lines count too, since the user's may have replaced them.
         generated = request.plugins.require("build_header", job=job)
-        return generated, request.header(job), request.submit_command(job)
+        return generated, request.header(job), request.first_command(job)
 
     job = request.job()
     if job.gpu_type and submission(job) == submission(dataclasses.replace(job, gpu_type=None)):
@@ -154,10 +162,7 @@ def _true_walltime(request: JobRequest, written: dict[str, str]) -> timedelta | 
     """The limit that the final directives ask for, which the user may have changed."""
     if not request.syntax or "walltime" not in request.syntax.settings:
         return request.spec.walltime
-    try:
-        return parse_walltime(written["walltime"], request.syntax.bare_walltimes)
-    except (KeyError, ValueError):
-        return None
+    return walltime_in(written, request.syntax)
 
 
 def _policy_of(request: JobRequest, shape: Shape, written: dict[str, str]) -> Policy:
@@ -191,7 +196,7 @@ def _can_exclude(request: JobRequest) -> bool:
     plain, avoiding = request.job(), request.job(excluded=("node",))
     if request.header(plain) != request.header(avoiding):
         return True
-    return request.submit_command(plain) != request.submit_command(avoiding)
+    return request.first_command(plain) != request.first_command(avoiding)
 
 
 def _can_shorten(request: JobRequest) -> bool:
@@ -199,7 +204,7 @@ def _can_shorten(request: JobRequest) -> bool:
 
     def submission(seconds: int) -> object:
         job = request.job_for(Submit(request.job().tag, 1, walltime=seconds))
-        return request.header(job), request.submit_command(job)
+        return request.header(job), request.first_command(job)
 
     try:
         return submission(60) != submission(120)

@@ -68,11 +68,11 @@ def script(
         rows += (
             {"option": name, "value": after, "from": "a plugin's adjust_job"}
             for name, after in vars(template.job()).items()
-            if after != getattr(template.requested, name) and name in template.settings.origins
+            if name in template.settings.origins and after != getattr(template.requested, name)
         )
         output.show(["option", "value", "from"], rows, as_json=as_json)
         return
-    command = template.submit_command(template.job())
+    command = template.first_command(template.job())
     source = "(the text at the top)" if isinstance(command.stdin, str) else command.stdin
     click.echo(template.shown(Contact()))
     click.echo(f"# Submitted with: {command}{f' < {source}' if source else ''}")

@@ -106,7 +106,7 @@ class Examination(contextlib.ExitStack):
         return f"the Dask scheduler listens at {cluster.scheduler_address}"
 
     def _check_commands(self) -> str:
-        submit = self._template.submit_command(self._template.job())
+        submit = self._template.first_command(self._template.job())
         cancel, *_ = BatchClient(self._template).cancel_commands(["1"]) or [submit]
         host = self._template.settings.commands.submit_host
         where, found = f" of {host}" if host else "", []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import getpass
+import json
 import re
 import socket
 import sys
@@ -19,7 +20,7 @@ from jobqueue_core.cli.flags import ClusterCommand
 from jobqueue_core.errors import ConfigError, SubmitError
 from jobqueue_core.fleet import Accepted, Cancel, Forget, Rejected
 from jobqueue_core.host import transport
-from jobqueue_core.model import Command, Result
+from jobqueue_core.model import Command, Result, without_secrets
 from jobqueue_core.plugins.samples import Samples
 from jobqueue_core.recovery.guard import CleanupGuard
 from jobqueue_core.recovery.recorded import RecordedClient
@@ -32,8 +33,10 @@ _LOOKS_FOR_THE_END, _SECONDS_BETWEEN_LOOKS = 30, 2
 @click.option("--output", "-o", type=click.File("w", lazy=True), default="-", help="File to write.")
 def record(scheduler: str, options: dict[str, Any], output: Any) -> None:
     """Submit and cancel a few probe jobs, and save what the scheduler says."""
-    samples = _Recorder(scheduler, options | _PROBE).samples()
-    output.write(anonymous(samples.to_json()))
+    recorder = _Recorder(scheduler, options | _PROBE)
+    samples = recorder.samples()
+    secrets = [json.dumps(secret)[1:-1] for secret in recorder.secrets]
+    output.write(anonymous(without_secrets(samples.to_json(), secrets)))
     missing = [name for name, sample in vars(samples).items() if not sample and name != "site"]
     click.echo(f"Not recorded: {', '.join(missing)}. Add those that apply by hand.", err=True)
     click.echo("Your names and this host's were replaced. Read it before you share it.", err=True)
@@ -68,27 +71,34 @@ class _Recorder:
     def __init__(self, scheduler: str, options: dict[str, Any]) -> None:
         self._scheduler, self._options = scheduler, options
         self._heard: list[Result] = []
+        self._site: dict[str, Result] = {}
+        self.secrets: set[str] = set()
 
     def samples(self) -> Samples:
         found: dict[str, Any] = {}
         with self._client() as client:
-            found["site"] = {str(result.command): result for result in self._take()}
+            self._site = {str(result.command): result for result in self._take()}
             pool_id, policy = client.template.pool_id, client.template.policy
-            answer = client.submit(f"{pool_id}-1", 1)
+            tag, array_tag = f"{pool_id}-1", f"{pool_id}-2"
+            answer = client.submit(tag, 1)
             if isinstance(answer, Rejected):
                 raise SubmitError(f"The probe job was not accepted. {answer.message}")
-            found |= {"job_id": answer.job_ids[0], "accepted": self._take()[0]}
+            before, (accepted, *_) = self._take_submit(tag)
+            self._site |= {str(result.command): result for result in before}
+            found |= {"job_id": answer.job_ids[0], "tag": tag, "accepted": accepted}
+            client.search(tag, 1)
+            found["found"] = self._take()
             found |= self._follow(client, answer)
-            if policy.max_array_size > 1:
-                accepted = isinstance(client.submit(f"{pool_id}-2", 2), Accepted)
-                found["array"] = self._take()[0] if accepted else None
+            if policy.max_array_size > 1 and isinstance(client.submit(array_tag, 2), Accepted):
+                _, answers = self._take_submit(array_tag)
+                found |= {"array": answers if answers[1:] else answers[0], "array_tag": array_tag}
         with contextlib.suppress(ConfigError), self._client(queue="no-such-queue") as client:
             self._take()
             tag = f"{client.template.pool_id}-1"
             if isinstance(client.submit(tag, 1), Rejected):
-                found["refused"] = self._take()[0]
+                found["refused"] = self._take_submit(tag)[1][0]
                 client.forget([Forget(tag, 1)])
-        return Samples(**found)
+        return Samples(**found, site=self._site)
 
     def _follow(self, client: RecordedClient, job: Accepted) -> dict[str, Any]:
         found: dict[str, Any] = {}
@@ -127,8 +137,22 @@ class _Recorder:
             guard.cancel_and_end()
 
     def _execute(self, command: Command, timeout: float) -> Result:
-        self._heard.append(transport.run(command, timeout))
-        return self._heard[-1]
+        self.secrets.update(command.secrets)
+        result = transport.run(command, timeout)
+        if str(command) not in self._site:  # The kit answers those whenever they are asked.
+            self._heard.append(result)
+        return result
+
+    def _take_submit(self, tag: str) -> tuple[list[Result], list[Result]]:
+        """What came before the command that took the script, and all from there on."""
+        heard = self._take()
+        has_script = [
+            position
+            for position, result in enumerate(heard)
+            if result.command and f"{tag}.sh" in f"{result.command} {result.command.stdin}"
+        ]
+        submit = max(has_script, default=len(heard) - 1)
+        return heard[:submit], heard[submit:]
 
     def _take(self) -> list[Result]:
         heard, self._heard = self._heard, []

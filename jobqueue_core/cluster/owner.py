@@ -199,7 +199,7 @@ def _way_to_submit(
             return host
         problems.append(answer.message)
     template = configure(scheduler, keywords | {"submit_host": ""})
-    program = template.submit_command(template.job()).argv[0]
+    program = template.first_command(template.job()).argv[0]
     if not shutil.which(program):
         problems.append(f"{program} is not on its PATH.")
     elif template.policy.can_poll and "id" in job:

@@ -27,7 +27,7 @@ from jobqueue_core.detached.on_this_host import OWNER, OnThisHost
 from jobqueue_core.errors import JobFailedError, JobqueueError, SubmitError
 from jobqueue_core.fleet import Accepted, Cancel, Rejected, ids_in
 from jobqueue_core.jobscript.script import Contact
-from jobqueue_core.model import Failure, JobState, Status
+from jobqueue_core.model import Failure, JobSpec, JobState, Status
 from jobqueue_core.options.sources import Config
 from jobqueue_core.recovery import log_index
 from jobqueue_core.recovery.ledger import Ledger
@@ -52,7 +52,7 @@ class Monitor:
         self._files, self._place = files, OnThisHost(files.name)
         self._known: dict[str, Any] = files.read(Record.JOB) or {"pool_id": new_pool_id()}
         self._template = template = configure_scheduler_job(options, self._known["pool_id"])
-        self._job, self._client = template.job(), BatchClient(template)
+        self._job, self._client = template.job(), BatchClient(template, self._script_of)
         self._exit_code: int | None = None
 
     def run(self) -> None:
@@ -71,10 +71,8 @@ class Monitor:
             answer = self._client.search(job.tag, 1)
         else:
             self._note(scheduler=template.plugins.name, walltime=template.policy.walltime)
-            words = f"-u -m {OWNER} {shlex.quote(str(self._files.path))}"
             template.folder.create(job.log_directory)
-            script = template.script(job, Contact(), instead_of_workers=words)
-            template.folder.write(template.folder.script(job.tag), script, 0o700)
+            template.folder.write(template.folder.script(job.tag), self._script_of(job), 0o700)
             answer = self._client.submit(job.tag, 1)
         if isinstance(answer, Rejected) and answer.failure is Failure.OUTAGE:
             found = self._client.search(job.tag, 1)  # It may have got through.
@@ -87,6 +85,10 @@ class Monitor:
         self._note(id=answer.element_ids[0], submitted_at=time.time(), state="pending")
         with contextlib.suppress(OSError):
             log_index.note(job, answer.element_ids, None)
+
+    def _script_of(self, job: JobSpec) -> str:
+        words = f"-u -m {OWNER} {shlex.quote(str(self._files.path))}"
+        return self._template.script(job, Contact(), instead_of_workers=words)
 
     def _follow(self) -> None:
         """Until the cluster ends or is to. Raises if the job ends first."""

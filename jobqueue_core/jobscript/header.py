@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any
 
 from jobqueue_core.errors import ConfigError
 from jobqueue_core.model import JobSpec, Syntax
 from jobqueue_core.options.schema import JobOptions
+from jobqueue_core.options.units import parse_walltime
 from jobqueue_core.plugins.chain import Plugins
 
 
@@ -23,6 +27,33 @@ def settings_in(lines: Sequence[str], syntax: Syntax | None) -> dict[str, str]:
                 value = match[1] if match.re.groups else None
                 found[setting] = (value or "").strip("\"'").replace("\0", " ")
     return found
+
+
+def walltime_in(settings: Mapping[str, str], syntax: Syntax) -> timedelta | None:
+    """None for no limit, or for one that cannot be read."""
+    try:
+        return parse_walltime(settings["walltime"], syntax.bare_walltimes)
+    except (KeyError, ValueError):
+        return None
+
+
+def as_job_fields(job: JobSpec, syntax: Syntax | None) -> dict[str, Any]:
+    """What the user's directives set, as values for the fields of a `JobSpec`."""
+    own = job.user_settings
+    fields: dict[str, Any] = {n: own[n] for n in ("queue", "project", "account") if n in own}
+    if syntax and "walltime" in own:
+        fields["walltime"] = walltime_in(own, syntax)
+    counts = {
+        name: int(own[name])
+        for name in ("nodes", "cores", "tasks")
+        if own.get(name, "").isdecimal() and int(own[name])
+    }
+    if "nodes" in counts:
+        fields["nodes"] = counts["nodes"]
+    if "cores" in counts or "tasks" in counts:
+        tasks_per_node = math.ceil(counts.get("tasks", 1) / counts.get("nodes", job.nodes))
+        fields["cores"] = counts.get("cores", job.cores) * tasks_per_node
+    return fields
 
 
 def users_directives(options: JobOptions, prefix: str) -> list[str]:

@@ -7,9 +7,11 @@ group's docstring is its heading in the manual.
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import re
 import shlex
 import sys
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
@@ -24,6 +26,8 @@ STOCK_WORKER = "distributed.cli.dask_worker"
 # Modest, since a home has a quota.
 _PARK_LIMIT = Bytes(2 * 2**30)
 _NO_GPUS = Gpus(0)
+# The "submit" of "flux submit": a plain word right after the program.
+_SUBCOMMAND = re.compile(r"[a-z]+([-_][a-z]+)*")
 
 Threshold = Literal[False] | float | None
 
@@ -188,7 +192,9 @@ class CommandOptions:
     command_timeout: Annotated[timedelta, "Time limit of one command."] = timedelta(seconds=60)
     submit_host: Annotated[str | None, "Run the scheduler's commands there, through `ssh`."] = None
     submit_command: Annotated[
-        str | None, "Words that take the place of the submit program, such as a site's wrapper."
+        str | None,
+        "Words that take the place of the submit program, such as a site's wrapper. "
+        "A subcommand, as in `flux submit`, stays unless they name one.",
     ] = None
     submit_command_extra: Annotated[tuple[str, ...], "Further arguments for it."] = ()
     cancel_command: Annotated[str | None, "Words that take the place of the cancel program."] = None
@@ -209,10 +215,30 @@ class CommandOptions:
                     f"Cannot use {name}={getattr(self, name)!r}: {problem}."
                 ) from None
 
-    def customised(self, command: Command, verb: Literal["submit", "cancel"]) -> Command:
-        program = shlex.split(getattr(self, f"{verb}_command") or "") or command.argv[:1]
+    def customised(
+        self, command: Command, verb: Literal["submit", "cancel"], values: Collection[str | None]
+    ) -> Command:
+        """With the user's program and arguments. ``values``, such as ids, are no subcommands."""
+        program, *words = map(str, command.argv)
+        subcommand = list(
+            itertools.takewhile(lambda w: _SUBCOMMAND.fullmatch(w) and w not in values, words)
+        )
+        arguments = command.argv[1 + len(subcommand) :]
+        own = shlex.split(getattr(self, f"{verb}_command") or "") or [program]
+        if _names_a_subcommand(own, program, subcommand):
+            subcommand = []
         extra = getattr(self, f"{verb}_command_extra")
-        return dataclasses.replace(command, argv=[*program, *extra, *command.argv[1:]])
+        return dataclasses.replace(command, argv=[*own, *subcommand, *extra, *arguments])
+
+
+def _names_a_subcommand(own: list[str], program: str, subcommand: list[str]) -> bool:
+    """For ``flux submit``, "wrapper submit" does and so does "flux run", but not "sudo flux"."""
+    if subcommand and subcommand[-1] in own[1:]:
+        return True
+    return any(
+        Path(word).name == Path(program).name and _SUBCOMMAND.fullmatch(following)
+        for word, following in itertools.pairwise(own)
+    )
 
 
 @dataclass(frozen=True)

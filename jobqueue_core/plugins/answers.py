@@ -18,6 +18,7 @@ from jobqueue_core.model import (
     Status,
     Syntax,
     Variables,
+    without_secrets,
 )
 
 
@@ -28,9 +29,14 @@ class WrongAnswerError(PluginError):
 def check_command(command: object) -> None:
     _require(command, Command, "a Command")
     assert isinstance(command, Command)
+    if not isinstance(command.secrets, list | tuple) or not all(
+        isinstance(secret, str) for secret in command.secrets
+    ):
+        raise WrongAnswerError("its Command.secrets is not a list of texts")
     argv = command.argv
     if isinstance(argv, str) or not len(argv) or any("\0" in str(word) for word in argv):
-        raise WrongAnswerError(f"its Command has argv={argv!r}, which is not a list of words")
+        shown = without_secrets(repr(argv), command.secrets)
+        raise WrongAnswerError(f"its Command has argv={shown}, which is not a list of words")
     _require(command.stdin, Path | str | None, "a Path or text, as Command.stdin")
     _require(command.env, Mapping, "a mapping, as Command.env")
     for name, value in command.env.items():

@@ -28,8 +28,8 @@ class Samples:
     """The submit command, as it made the job ``job_id``."""
     refused: Answer | None = None
     """The submit command, refusing a job."""
-    array: Answer | None = None
-    """The submit command, as it made an array of two."""
+    array: Answer | Sequence[Answer] | None = None
+    """The submit command, as it made an array of two, and then any that `parse_job_id` runs."""
     alive: Sequence[Answer] = ()
     """The status commands, while the job waited or ran."""
     gone: Sequence[Answer] = ()
@@ -39,7 +39,13 @@ class Samples:
     outage: Answer | None = None
     """Any command, while the scheduler was down."""
     site: Mapping[str, Answer] = field(default_factory=dict)
-    """The commands of `inspect_site`, by command line."""
+    """The commands of `inspect_site`, and those that `submit_command` yields, by command line."""
+    found: Sequence[Answer] = ()
+    """The commands of `find_submission`, while the job waited or ran."""
+    tag: str = "00000000-1"
+    """The ``job.tag`` at the end of that job's name."""
+    array_tag: str = "00000000-1"
+    """That of the array, if `parse_job_id` looks at names."""
 
     @classmethod
     def load(cls, path: str | Path, **more: Any) -> Samples:

@@ -23,7 +23,7 @@ class RecordedClient(BatchClient):
     """
 
     def __init__(self, template: JobTemplate, ledger: Ledger, contact: Contact) -> None:
-        super().__init__(template)
+        super().__init__(template, lambda job: self.template.script(job, self.contact))
         self.template, self.contact, self._ledger = template, contact, ledger
 
     @never_raises

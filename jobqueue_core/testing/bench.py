@@ -46,7 +46,9 @@ class Bench:
         self.excluded_nodes: tuple[str, ...] = ()
         """Set it to see `header` and `submit` as they are once these nodes have failed jobs."""
         self._template = configure(scheduler, options, self._execute, self.TAG[:8])
-        self._client = BatchClient(self._template)
+        self._client = BatchClient(
+            self._template, lambda job: self._template.script(job, Contact())
+        )
 
     @property
     def header(self) -> list[str]:
@@ -69,9 +71,9 @@ class Bench:
     def has(self, hook: str) -> bool:
         return self._template.plugins.has(hook)
 
-    def submit(self, *answers: Answer, jobs: int = 1) -> Outcome:
+    def submit(self, *answers: Answer, jobs: int = 1, tag: str = TAG) -> Outcome:
         self._expect(answers)
-        return _outcome(self._client.submit(self.TAG, jobs, self.excluded_nodes))
+        return _outcome(self._client.submit(tag, jobs, self.excluded_nodes))
 
     def find(self, *answers: Answer, jobs: int = 1, tag: str = TAG) -> Outcome:
         self._expect(answers)
@@ -94,6 +96,17 @@ class Bench:
     def cancel(self, job_ids: Sequence[str], *answers: Answer) -> Outcome:
         self._expect(answers)
         return _outcome(self._client.cancel(Cancel(tuple(job_ids))))
+
+    @property
+    def _script_file(self) -> str:
+        return self._template.script(self._template.job(), Contact())
+
+    def _commands_to_submit(self, jobs: int) -> list[Command]:
+        """Those that `submit_command` yields, and then the one that it returns."""
+        self._expect(())
+        template, job = self._template, self._template.job(size=jobs)
+        last = template.submit_command(job, template.script(job, Contact()), template.run)
+        return [*self.commands, last]
 
     def _expect(self, answers: Sequence[Answer]) -> None:
         self._answers, self.commands = list(answers), []

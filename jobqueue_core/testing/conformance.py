@@ -14,19 +14,18 @@ import pytest
 from jobqueue_core import CommandError, ConfigError, Failure, Result
 from jobqueue_core.plugins.samples import Answer, Samples, as_result
 from jobqueue_core.testing.bench import Bench
+from jobqueue_core.testing.options import OptionTests
 
 _Sample = TypeVar("_Sample")
 _BANNER = "Note: 3 days left on project 2024\n"
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
-class Conformance:
+class Conformance(OptionTests):
     """Subclass it as ``TestSomething``, and set `scheduler` and `samples`."""
 
-    scheduler: ClassVar[str]
     samples: ClassVar[Samples]
-    options: ClassVar[Mapping[str, Any]] = {}
-    """Any that the plugin requires."""
+    """What the scheduler prints."""
 
     @pytest.fixture(autouse=True)
     def _no_programs(self, monkeypatch: pytest.MonkeyPatch) -> None:
@@ -46,15 +45,37 @@ class Conformance:
             "The header holds 'None'. Leave a directive out when its value is not set."
         )
 
+    def test_the_header_reaches_the_scheduler(self) -> None:
+        syntax = self._bench()._template.syntax
+        if not syntax or syntax.prefix:
+            return  # The core writes it into the script.
+        try:
+            bench = self._bench(job_extra_directives=["--comment=mine"])
+        except ConfigError:
+            return
+        assert "mine" in " ".join(self._submission(bench)), (
+            "With Syntax(prefix=''), the script has no directives. submit_command must take "
+            "header, and pass its lines on."
+        )
+
     @pytest.mark.parametrize("option", ["queue", "project", "account", "job_name"])
     @pytest.mark.parametrize("text", ["gene library", 'gene"library'])
     def test_a_value_is_quoted_or_refused(self, option: str, text: str) -> None:
+        try:
+            self._bench(**{option: "genes"})
+        except ConfigError:
+            return  # It is refused whatever it holds.
         try:
             bench = self._bench(**{option: text})
         except ConfigError as error:
             named = re.search("queue|project|account|job_name", str(error))
             assert named, f"Name {option} in the error, as quote() does."
             return
+        for word in map(str, self._submit_commands(bench)[-1].argv):
+            assert not word.endswith("gene") and "genelibrary" not in word, (  # noqa: PT018
+                f"The submit command has {word!r} for {option}={text!r}. Quote the value in "
+                "build_header, and split each line of the header with shlex.split."
+            )
         for line in bench.header:
             if line.startswith("#") and text in line:
                 # It is whole in quotes that it does not hold, or bare if it has no space.
@@ -67,16 +88,15 @@ class Conformance:
 
     def test_the_script_is_submitted_without_a_shell(self) -> None:
         bench = self._bench()
-        bench.submit(self.samples.accepted)
-        command = bench.commands[0]
-        assert f"{bench.TAG}.sh" in f"{command} {command.stdin}", (
+        *_, command = commands = self._submit_commands(bench)
+        assert any(f"{bench.TAG}.sh" in f"{each} {each.stdin}" for each in commands), (
             "submit_command must pass on the script, as an argument or as stdin=script."
         )
         assert not (Path(command.argv[0]).name in ("sh", "bash") and "-c" in command.argv), (
             "submit_command starts a shell, where a path can become code. Give stdin= or env=."
         )
         if bench.has("find_submission"):
-            words = " ".join([*command.argv, *bench.header]).split()
+            words = self._submission(bench)
             assert any(bench.TAG in w and "/" not in w for w in words), (
                 "find_submission needs a name to find. Give the scheduler job.unique_name."
             )
@@ -113,9 +133,7 @@ class Conformance:
         self._expect_no_answer(self._bench(), answer, f"for {answer!r}")
 
     def test_a_live_job_is_reported_and_an_unknown_one_is_not(self) -> None:
-        bench, job_id = self._bench(), self.samples.job_id
-        if not bench.has("query_status"):
-            pytest.skip("there is no query_status hook")
+        bench, job_id = self._bench_with("query_status"), self.samples.job_id
         status = bench.status([job_id], *self._sample(self.samples.alive, "alive")).get(job_id)
         assert status and not status.state.ended, (  # noqa: PT018
             f"query_status must give a live Status under {job_id!r}, as parse_job_id spells it."
@@ -126,12 +144,39 @@ class Conformance:
             pytest.fail(f"An unknown id is an answer: leave it out, and do not raise. {error}")
         assert not status or status.state.ended, "query_status must not report an ended job alive."
 
+    def test_a_submission_is_found_by_its_tag(self) -> None:
+        bench, samples = self._bench_with("find_submission"), self.samples
+        outcome = bench.find(*self._sample(samples.found, "found= and tag"), tag=samples.tag)
+        assert outcome.ids == (samples.job_id,), (
+            f"find_submission gave {outcome}, so a job could be doubled or leaked. Return "
+            f"[{samples.job_id!r}], the job whose name ends in job.tag, here {samples.tag!r}."
+        )
+
+    @pytest.mark.parametrize("kinship", ["another cluster's", "a later"])
+    def test_a_search_passes_over_other_jobs(self, kinship: str) -> None:
+        bench, samples = self._bench_with("find_submission"), self.samples
+        if kinship == "a later":
+            tag, found = samples.tag, self._sample(samples.found, "found= and tag")
+            answers = [_edited(each, lambda text: text.replace(tag, f"{tag}2")) for each in found]
+        else:
+            tag = "0ddba11f-1"
+            answers = [*map(as_result, self._sample(samples.found or samples.alive, "found"))]
+        outcome = bench.find(*answers, tag=tag)
+        if any(tag in f"{command} {command.stdin}" for command in bench.commands):
+            pytest.skip("the scheduler picks the jobs by name, which only LiveSuite can check")
+        assert not outcome.ids, (
+            f"find_submission takes {kinship} job for its own, and a clean-up would cancel it. "
+            "Return only jobs whose name ends in job.tag."
+        )
+
     def test_every_id_is_cancelled_and_one_that_has_ended_is_no_failure(self) -> None:
         bench, job_id = self._bench(), self.samples.job_id
-        job_ids = [job_id, re.sub(r"\d+", "98765", job_id, count=1)]
+        # A plugin may leave out the rest of an id, such as the name of the server.
+        core = (re.findall(r"\d+", job_id) or [job_id])[0]
+        job_ids = [job_id, job_id.replace(core, "98765", 1)]
         bench.cancel(job_ids, "", "")
         words = " ".join(f"{command} {command.stdin}" for command in bench.commands)
-        assert all(re.search(r"\d+", each)[0] in words for each in job_ids), (  # type: ignore[index]
+        assert core in words and "98765" in words, (  # noqa: PT018
             "cancel must cover all of job_ids, in one Command or in a list of them."
         )
         if self.samples.cancel_gone is not None and bench.has("classify_failure"):
@@ -143,17 +188,25 @@ class Conformance:
         bench = self._bench(arrays=True)
         if not bench.has_arrays:
             pytest.skip("job_variables gives no array_index")
-        bench.submit(self.samples.accepted)
-        single = bench.commands[0]
-        outcome = bench.submit(self._sample(self.samples.array, "array"), jobs=2)
-        assert bench.commands[0] != single, "submit_command must ask for job.array_size jobs."
+        assert self._submit_commands(bench, 2) != self._submit_commands(bench), (
+            "submit_command must ask for job.array_size jobs."
+        )
+        sample = self._sample(self.samples.array, "array")
+        answers = [sample] if isinstance(sample, Result | str) else sample
+        outcome = bench.submit(*answers, jobs=2, tag=self.samples.array_tag)
         assert len(set(outcome.ids)) == 2 and not outcome.failure, (  # noqa: PT018
             f"An array of two gave {outcome}. Return every id from parse_job_id, or give each "
             "element its own in name_array_elements."
         )
 
-    def _bench(self, **options: Any) -> Bench:
-        return Bench(self.scheduler, site=self.samples.site, **{**self.options, **options})
+    def _new_bench(self, options: Mapping[str, Any]) -> Bench:
+        return Bench(self.scheduler, site=self.samples.site, **options)
+
+    def _bench_with(self, hook: str) -> Bench:
+        bench = self._bench()
+        if not bench.has(hook):
+            pytest.skip(f"there is no {hook} hook")
+        return bench
 
     def _expect_no_answer(self, bench: Bench, answer: Answer, when: str) -> None:
         if bench.has("find_submission"):
@@ -170,7 +223,7 @@ class Conformance:
     @staticmethod
     def _sample(sample: _Sample | None, name: str) -> _Sample:
         if sample is None or sample == ():
-            pytest.skip(f"the samples have no {name}=")
+            pytest.skip(f"add {name}= to the samples: `jobqueue record` saves it")
         return sample
 
 

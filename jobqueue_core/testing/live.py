@@ -13,10 +13,9 @@ import re
 import signal
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar
 
 import psutil
 import pytest
@@ -32,13 +31,12 @@ from jobqueue_core import (
     make_cluster,
 )
 from jobqueue_core.batch.client import BatchClient
-from jobqueue_core.fleet import Cancel, Rejected, status_of
+from jobqueue_core.fleet import Cancel, Rejected, ids_in
+from jobqueue_core.testing.granted import GrantTests
+from jobqueue_core.testing.live_site import Start, wait_until
 
 if TYPE_CHECKING:
     from jobqueue_core import JobqueueCluster
-
-_Value = TypeVar("_Value")
-Start = Callable[..., "JobqueueCluster"]
 
 _OWNER = """
 import json, sys, time
@@ -52,50 +50,12 @@ time.sleep(600)
 """
 
 
-def wait_until(condition: Callable[[], _Value], timeout: float = 60) -> _Value:
-    """The first true value of ``condition``. The test fails if none comes in time."""
-    deadline = time.monotonic() + timeout
-    while not (value := condition()):
-        if time.monotonic() > deadline:
-            pytest.fail(f"The condition was still false after {timeout} s.")
-        time.sleep(0.1)
-    return value
-
-
-class LiveSuite:
+class LiveSuite(GrantTests):
     """Subclass it as ``TestSomething``, and set `scheduler`."""
 
-    scheduler: ClassVar[str]
-    options: ClassVar[Mapping[str, Any]] = {}
-    """What this site needs, such as a queue and an account."""
     hold: ClassVar[str | None] = None
     """A directive that submits a job on hold."""
     has_queues: ClassVar[bool] = True
-    patience: ClassVar[float] = 120
-    """Seconds that a job may take to start."""
-
-    def in_queue(self, cluster: JobqueueCluster, job_ids: Sequence[str]) -> int:
-        """How many of these jobs are alive. Override it to count without the plugin's help."""
-        self._needs(cluster, "query_status")
-        pool = cluster._pools[0]
-        array_of = {job.id: job.array_id for job in pool.fleet.jobs()}
-        asked = dict.fromkeys(array_of.get(job_id) or job_id for job_id in job_ids)
-        statuses = BatchClient(pool.template).poll(list(asked))
-        assert not isinstance(statuses, Rejected), statuses.message
-        found = (status_of(statuses, job_id, array_of.get(job_id)) for job_id in job_ids)
-        return sum(status is not None and not status.state.ended for status in found)
-
-    @pytest.fixture
-    def start(self) -> Iterator[Start]:
-        clusters = []
-
-        def start(**options: Any) -> JobqueueCluster:
-            clusters.append(make_cluster(self.scheduler, **self._options(**options)))
-            return clusters[-1]
-
-        yield start
-        for cluster in clusters:
-            cluster.close()
 
     def test_three_jobs_compute_and_none_is_left(self, start: Start) -> None:
         import dask.array
@@ -197,6 +157,25 @@ class LiveSuite:
         assert self._alive(cluster) == len(cluster.jobs) == 1
         assert "Found job" in cluster.get_logs()["Cluster"]
 
+    @pytest.mark.filterwarnings("ignore:The cluster .* still holds")
+    def test_a_bystanders_job_is_neither_claimed_nor_cancelled(self, start: Start) -> None:
+        bystander = self._with_workers(start(job_name="bystander"), 1)
+        cluster = self._with_workers(start(), 1)
+        template = cluster._pools[0].template
+        if template.plugins.has("find_submission"):
+            for serial, expected in ((1, (cluster.jobs[0].id,)), (2, ())):
+                found = BatchClient(template).search(f"{template.pool_id}-{serial}", 1)
+                assert not isinstance(found, Rejected) and ids_in(found) == expected, (  # noqa: PT018
+                    f"find_submission gave {found}, not {expected}, beside the bystander's job "
+                    f"{bystander.jobs[0].id}. Return just the jobs whose name ends in job.tag."
+                )
+        assert BatchClient(template).cancel(Cancel((cluster.jobs[0].id,))) is None
+        wait_until(lambda: _ended(cluster), self.patience)
+        cluster.close()
+        assert [job.state for job in bystander.jobs] == [JobState.RUNNING], (
+            "Another cluster's job was cancelled too. cancel must name only job_ids."
+        )
+
     def test_jobs_end_when_their_owner_is_killed(self, start: Start) -> None:
         options = self._options(job_script_prologue="sleep 600")
         argv = [sys.executable, "-c", _OWNER, self.scheduler, json.dumps(options)]
@@ -226,22 +205,6 @@ class LiveSuite:
         assert worker["local_directory"].startswith(f"{tmp_path}/{text}./")
         assert cluster.jobs[0].log_path.parent == tmp_path / text
         assert "Start worker" in cluster.jobs[0].log_path.read_text()
-
-    def _options(self, **options: Any) -> dict[str, Any]:
-        return {"poll_interval": 1, "dashboard_address": "127.0.0.1:0", **self.options, **options}
-
-    def _with_workers(self, cluster: JobqueueCluster, workers: int) -> JobqueueCluster:
-        cluster.scale(workers)
-        cluster.wait_for_workers(workers, timeout=self.patience)
-        wait_until(lambda: any(job.workers for job in cluster.jobs))
-        return cluster
-
-    def _alive(self, cluster: JobqueueCluster) -> int:
-        return self.in_queue(cluster, [job.id for job in cluster.jobs])
-
-    def _needs(self, cluster: JobqueueCluster, hook: str) -> None:
-        if not cluster._pools[0].template.plugins.has(hook):
-            pytest.skip(f"{self.scheduler} has no {hook} hook")
 
 
 def _ended(cluster: JobqueueCluster) -> list[JobRecord]:

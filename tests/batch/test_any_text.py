@@ -16,7 +16,19 @@ from jobqueue_core.options.units import parse_duration, parse_memory, parse_wall
 from jobqueue_core.testing import Bench
 
 quick = settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
-SCHEDULERS = ("slurm", "lsf", "pbs", "sge", "cobalt", "torque", "moab", "oar", "htcondor", "drmaa")
+SCHEDULERS = (
+    "flux",
+    "slurm",
+    "lsf",
+    "pbs",
+    "sge",
+    "cobalt",
+    "torque",
+    "moab",
+    "oar",
+    "htcondor",
+    "drmaa",
+)
 SEEN = [
     result
     for path in sorted(Path(__file__).parents[2].glob("plugins/*/tests/transcripts.jsonl"))
@@ -64,6 +76,10 @@ def test_prose_is_never_an_id_nor_an_empty_queue(scheduler, prose):
 
 def read_back(scheduler, bench):
     """The queue as that scheduler's own rules of quoting would read it."""
+    if scheduler == "flux":
+        bench.submit()
+        (word,) = (word for word in bench.commands[0].argv if word.startswith("--queue="))
+        return word.removeprefix("--queue=")
     flag = "-p" if scheduler == "slurm" else "-q"
     lines = [line.split(" ", 2)[2] for line in bench.header if line.split()[1] == flag]
     if not lines or scheduler == "oar":

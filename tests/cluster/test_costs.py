@@ -79,14 +79,14 @@ def test_a_limit_that_is_no_amount_is_refused(value):
 
 
 @pytest.mark.parametrize(
-    "scheduler", ["slurm", "lsf", "pbs", "torque", "moab", "sge", "oar", "cobalt"]
+    "scheduler", ["slurm", "lsf", "pbs", "torque", "moab", "sge", "oar", "cobalt", "flux"]
 )
 def test_a_cut_walltime_is_asked_for_as_the_option_would_be(scheduler):
     def request(walltime, order):
         template = configure(scheduler, {"walltime": walltime}, pool_id="0000000a")
         assert template.policy.can_shorten
         job = template.job_for(order)
-        return template.header(job), template.submit_command(job)
+        return template.header(job), template.first_command(job)
 
     assert request("2h", Submit("a-1", 1, walltime=600)) == request("10m", Submit("a-1", 1))
 

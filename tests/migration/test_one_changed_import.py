@@ -136,7 +136,9 @@ def test_importing_a_plugin_does_not_import_distributed():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
-@pytest.mark.parametrize("dotted", [*CLASSES.values(), "jobqueue_cobalt.CobaltCluster"])
+@pytest.mark.parametrize(
+    "dotted", [*CLASSES.values(), "jobqueue_cobalt.CobaltCluster", "jobqueue_flux.FluxCluster"]
+)
 def test_as_dask_labextension_calls_them(dotted):
     async def session():
         cluster = await import_term(dotted)(cores=1, asynchronous=True, name="mine", **HERE)

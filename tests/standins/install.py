@@ -7,6 +7,7 @@ COMMANDS = {
     "lsf": "bsub bjobs bkill lsid bparams",
     "pbs": "qsub qstat qdel qselect",
     "cobalt": "qsub qstat qdel",
+    "flux": "flux",
 }
 
 

@@ -1,4 +1,4 @@
-"""Stand-ins for the commands of LSF, PBS and Cobalt: ``standin.py SCHEDULER COMMAND ARG...``.
+"""Stand-ins for the commands of some schedulers: ``standin.py SCHEDULER COMMAND ARG...``.
 
 They really start the script. What they print follows the transcripts in each plugin's tests.
 """
@@ -169,5 +169,49 @@ def cobalt(command, arguments):
             print(f"{job_id:6} alice  ")
 
 
+def flux(_, arguments):
+    """Each copy is a job of its own, whose id is its number in letters."""
+    seen = Path(__file__).parents[2] / "plugins/jobqueue_flux/tests/transcripts.jsonl"
+    seen = {record["case"]: record for record in map(json.loads, seen.read_text().splitlines())}
+    to_id, to_number = (
+        str.maketrans("0123456789", "ABCDEFGHJK"),
+        str.maketrans("ABCDEFGHJK", "0123456789"),
+    )
+
+    def id_of(number):
+        return "f" + f"{int(number):06}".translate(to_id)
+
+    def entry(number, _, name, pid):
+        case = "running on two nodes" if pid else "cancelled while waiting"
+        changed = {"jobid": id_of(number), "name": name, "expiration": 0, "nodelist": "node1"}
+        return json.loads(seen[case]["stdout"]) | changed
+
+    verb, *arguments = arguments
+    flags = dict(word.split("=", 1) for word in arguments if re.match("--.*=", word))
+    numbers = [str(int(w[1:].translate(to_number))) for w in arguments if re.match("f[A-K]{6}", w)]
+    if verb == "submit":
+        if "--queue" in flags:
+            fail(1, f"[Errno 1] Invalid queue '{flags['--queue']}' specified")
+        # The real one prints the ids of copies in no fixed order.
+        for copy in range(int(flags.get("--cc", "1-1")[2:]), 0, -1):
+            name = flags["--job-name"].replace("{cc}", str(copy))
+            variables = {"FLUX_JOB_CC": str(copy)}
+            print(
+                id_of(
+                    start(
+                        arguments[-1], name, lambda n, _, v=variables: v | {"FLUX_JOB_ID": id_of(n)}
+                    )
+                )
+            )
+    elif verb == "jobs":
+        rows = [row for number in numbers or [""] for row in elements(number) if numbers or row[3]]
+        entries = [entry(*row) for row in rows]
+        print(json.dumps(entries[0] if len(numbers) == 1 else {"jobs": entries}))
+    elif verb != "cancel":
+        fail(1, f"flux: `{verb}' is not a command of this stand-in")
+    elif gone := [id_of(number) for number in numbers if not kill(number)]:
+        fail(1, "\n".join(f"flux-cancel: ERROR: {job_id}: job is inactive" for job_id in gone))
+
+
 if __name__ == "__main__":
-    {"lsf": lsf, "pbs": pbs, "cobalt": cobalt}[sys.argv[1]](sys.argv[2], sys.argv[3:])
+    {"lsf": lsf, "pbs": pbs, "cobalt": cobalt, "flux": flux}[sys.argv[1]](sys.argv[2], sys.argv[3:])

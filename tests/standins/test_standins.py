@@ -8,7 +8,7 @@ from standins.install import COMMANDS, install_standin
 
 from jobqueue_core.testing import LiveSuite
 
-CHOSEN = ("three_jobs_compute", "cancelled_from_outside", "refusal")
+CHOSEN = ("three_jobs_compute", "cancelled_from_outside", "refusal", "bystander")
 
 
 class TestStandIn(LiveSuite):

@@ -59,7 +59,8 @@ def inspect_site(job: JobSpec):
 
 @hookimpl
 def adjust_job(job: JobSpec):
-    if job.gpus and (job.walltime_minutes or 0) > 12 * 60:
+    minutes = job.effective.walltime_minutes  # The user's own --time counts too.
+    if job.gpus and (minutes is None or minutes > 12 * 60):
         raise ConfigError("At mysite, GPU jobs run for at most 12 hours.")
     return replace(job, queue="gpu") if job.gpus else job
 

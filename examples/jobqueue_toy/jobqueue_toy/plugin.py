@@ -1,11 +1,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from jobqueue_core import Command, JobSpec, Result, hookimpl
+from jobqueue_core import Command, ConfigError, JobSpec, Result, hookimpl
 
 
 @hookimpl
 def build_header(job: JobSpec) -> list[str]:
+    for option in ("queue", "project", "account", "gpus"):
+        if getattr(job, option):
+            raise ConfigError(f"toy cannot ask for {option}.")
     return [f"#TOY --cores {job.cores}"]
 
 

@@ -155,6 +155,7 @@ def test_cancel_takes_one_command():
 
 class TestConformance(Conformance):
     scheduler = "cobalt"
+    cannot_ask_for = ("cores", "memory")
     samples = Samples.load(
         Path(__file__).with_name("samples.json"),
         outage=seen("status with the service locator down"),

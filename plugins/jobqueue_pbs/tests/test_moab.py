@@ -68,6 +68,7 @@ class TestMoab(Conformance):
         refused=Result(1, "", "ERROR: cannot locate class"),
         array="\n13\n",
         alive=['<Data><queue><job JobID="12" State="Idle"/></queue></Data>'],
+        found=['<Data><queue><job JobID="12" JobName="w-00000000-1" State="Idle"/></queue></Data>'],
         gone=["<Data></Data>", "<Data></Data>"],
         outage=Result(1, "", "ERROR: communication error"),
     )

@@ -188,13 +188,6 @@ def test_a_larger_array_that_the_user_asks_for_gets_a_warning():
 
 class TestConformance(Conformance):
     scheduler = "torque"
-    samples = Samples(
-        job_id="0.node1",
-        accepted=SEEN["submit from stdin"],
-        refused=SEEN["submit with unknown queue"],
-        array=SEEN["submit an array"],
-        alive=[LIVE],
-        gone=[SEEN["status of an unknown job"]],
-        cancel_gone=SEEN["cancel an ended job"],
-        outage=SEEN["server down: submit"],
+    samples = Samples.load(
+        Path(__file__).with_name("torque_samples.json"), outage=SEEN["server down: submit"]
     )

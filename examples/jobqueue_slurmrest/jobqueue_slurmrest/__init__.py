@@ -1,0 +1,1 @@
+"""Slurm through its REST API, as an example of a scheduler behind HTTP."""

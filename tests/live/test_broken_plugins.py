@@ -1,0 +1,49 @@
+"""The live suite must fail plugins whose mistakes only a real scheduler shows."""
+
+import pytest
+
+pytestmark = pytest.mark.testbed("slurm")
+
+BASE = """
+from jobqueue_core import Command, hookimpl
+@hookimpl
+def extends():
+    return "slurm"
+"""
+EDIT = """
+@hookimpl
+def edit_header(lines):
+    return [line.replace({!r}, {!r}) for line in lines]
+"""
+CLAIMS_ALL = """
+@hookimpl
+def find_submission(job):
+    return (yield Command(["squeue", "--me", "-h", "-o", "%i"])).stdout.split()
+"""
+CANCELS_ALL = """
+@hookimpl
+def cancel():
+    return Command(["scancel", "--me"])
+"""
+# Each changes the submission as it should, in a way that Slurm does not read as meant.
+FAULTS = {
+    "cores": (EDIT.format("--cpus-per-task=", "--comment="), "cores_and", "was granted 1."),
+    "memory": (EDIT.format("--mem=", "--comment="), "cores_and", "Check the unit in"),
+    "walltime": (EDIT.format("-t 00:01:00", "-t 60"), "granted_its_walltime", "was given 3"),
+    "search": (CLAIMS_ALL, "bystander", "Return just the jobs whose name ends"),
+    "cancel": (CANCELS_ALL, "bystander", "cancel must name only job_ids"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_faulty_plugin_is_told_what_to_change(install, pytester, fault):
+    source, test, advice = FAULTS[fault]
+    install(BASE + source)
+    pytester.makepyfile(
+        "from jobqueue_core.testing import LiveSuite\n"
+        "class TestIt(LiveSuite):\n"
+        "    scheduler = 'toy'\n"
+    )
+    outcome = pytester.runpytest("--tb=line", "-p", "no:hypothesispytest", "-k", test)
+    assert outcome.parseoutcomes()["failed"] == 1
+    assert advice in outcome.stdout.str()
