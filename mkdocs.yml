@@ -10,23 +10,32 @@ validation:
   anchors: warn
 nav:
   - Getting started: index.md
-  - Moving from dask-jobqueue: migration.md
-  - Using it:
-      - options.md
-      - scaling.md
-      - shapes.md
-      - detached.md
+  - Guides:
+      - migration.md
+      - jupyter.md
       - environment.md
+      - campaigns.md
       - costs.md
-      - cli.md
-      - security.md
+      - gpus.md
+      - nodes.md
+      - remote.md
+      - tools.md
       - troubleshooting.md
+  - Reference:
+      - options.md
+      - api.md
+      - cli.md
+      - scaling.md
+      - pools.md
+      - detached.md
+      - security.md
   - Schedulers: # Links to the plugins' READMEs.
       - Slurm: schedulers/slurm.md
       - LSF: schedulers/lsf.md
       - PBS, Torque and Moab: schedulers/pbs.md
       - Grid Engine: schedulers/sge.md
       - HTCondor: schedulers/htcondor.md
+      - Flux: schedulers/flux.md
       - OAR: schedulers/oar.md
       - Cobalt: schedulers/cobalt.md
       - DRMAA: schedulers/drmaa.md

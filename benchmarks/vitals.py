@@ -35,8 +35,8 @@ class Vitals:
         }
 
     def growing(self):
-        # A leak raises the least value. The others also follow how many workers are connected.
-        thirds = self.by_thirds(min)
+        # Each connected worker takes descriptors, so only their least number shows a leak.
+        thirds = self.by_thirds() | {"descriptors": self.by_thirds(min)["descriptors"]}
         return [
             name
             for name, most in ALLOWED_GROWTH.items()

@@ -362,6 +362,7 @@ class JobRecord:
     id: str
     state: JobState
     reason: str
+    """Why it waits or why it ended."""
     exit_code: int | None
     pool: str
     workers: tuple[str, ...]

@@ -12,6 +12,10 @@ from jobqueue_core.options.schema import GROUPS
 from jobqueue_core.plugins import registry
 
 ROOT = Path(__file__).parents[1]
+# Members of the report that only its own views use.
+INTERNAL = ("cells", "history", "headline", "rows", "plot")
+# Their other members repeat those of JobqueueCluster.
+ONLY_DOCUMENTED = ("HostedCluster", "RunningCluster")
 
 
 def table(title, fields):
@@ -31,11 +35,14 @@ def own_options(package):
             yield table(f"Options of `{name}`", fields_of(declare()) if declare else [])
 
 
-def documented(path, wanted):
+def documented(path, wanted, heading=True):
     """Signature and docstring of each function or class, and a class's fields, from the source."""
     source = ast.parse((ROOT / "jobqueue_core" / path).read_text())
     for node in source.body:
         if isinstance(node, ast.FunctionDef | ast.ClassDef) and wanted(node.name):
+            if not heading:  # A base class, whose members continue the list above.
+                yield "".join(members(node))
+                continue
             yield f"### `{node.name}`\n"
             text = ast.get_docstring(node)
             if isinstance(node, ast.FunctionDef):
@@ -47,25 +54,30 @@ def documented(path, wanted):
 
 
 def signature(node):
-    return f"{node.name}({ast.unparse(node.args)}) -> {ast.unparse(node.returns)}"
+    arguments = re.sub(r"^(self|cls)(, )?", "", ast.unparse(node.args))
+    return f"{node.name}({arguments}) -> {ast.unparse(node.returns)}"
 
 
 def members(node):
     for member, following in zip(node.body, [*node.body[1:], None], strict=True):
         if isinstance(member, ast.AnnAssign | ast.Assign):
-            name = ast.unparse(member).partition(" = ")[0]
+            name = re.sub(r"ClassVar\[(.*)\]", r"\1", ast.unparse(member).partition(" = ")[0])
             text = following.value.value if isinstance(following, ast.Expr) else ""
-        elif isinstance(member, ast.FunctionDef) and not member.name.startswith(
-            ("_", "test_", "start")
-        ):
-            is_property = "property" in map(ast.unparse, member.decorator_list)
+        elif isinstance(member, ast.FunctionDef):
+            decorators = " ".join(map(ast.unparse, member.decorator_list))
+            if member.name.startswith("test_") or re.search("fixture|setter", decorators):
+                continue
+            is_property = "property" in decorators
             name, text = (
                 member.name if is_property else signature(member),
                 ast.get_docstring(member),
             )
         else:
             continue
-        yield f"- `{name}` {' '.join((text or '').split())}".rstrip() + "\n"
+        if not text and node.name in ONLY_DOCUMENTED:
+            continue
+        if not name.startswith("_") and name.partition("(")[0].partition(":")[0] not in INTERNAL:
+            yield f"- `{name}` {' '.join((text or '').split())}".rstrip() + "\n"
 
 
 def hook_reference():
@@ -75,14 +87,36 @@ def hook_reference():
     yield "## Values\n"
     yield from documented("model.py", lambda name: name not in ("JobRecord", "without_secrets"))
     yield "## Testing\n"
-    for path in ("plugins/samples.py", "testing/bench.py", "testing/live.py"):
-        yield from documented(path, {"Samples", "Bench", "Outcome", "LiveSuite"}.__contains__)
+    yield from documented("plugins/samples.py", "Samples".__eq__)
+    yield from documented("testing/bench.py", {"Bench", "Outcome"}.__contains__)
+    yield from documented("testing/conformance.py", "Conformance".__eq__)
+    yield from documented("testing/options.py", "OptionTests".__eq__, heading=False)
+    yield from documented("testing/live.py", "LiveSuite".__eq__)
+    yield from documented("testing/live_site.py", "LiveSite".__eq__, heading=False)
+    yield from documented("testing/granted.py", "GrantTests".__eq__, heading=False)
+
+
+def api_reference():
+    yield "## Functions\n"
+    yield from documented("__init__.py", lambda name: not name.startswith("_"))
+    yield from documented("compat/replace.py", "replace_dask_jobqueue".__eq__)
+    yield from documented("compat/classes.py", "cluster_classes".__eq__)
+    yield "## Clusters\n"
+    yield from documented("cluster/cluster.py", "JobqueueCluster".__eq__)
+    yield from documented("dask_side/hosted.py", "HostedCluster".__eq__, heading=False)
+    yield from documented("cluster/handle.py", "RunningCluster".__eq__)
+    yield "## What they return\n"
+    yield from documented("model.py", {"JobRecord", "JobState"}.__contains__)
+    yield from documented("views/report.py", lambda name: True)
+    yield "## Errors\n"
+    yield from documented("errors.py", lambda name: name.endswith("Error"))
 
 
 def pages():
     parts = {ROOT / "docs/options.md": [table(g.__doc__, fields_of(g)) for g in GROUPS]}
     parts |= {path: own_options(path.parent.name) for path in ROOT.glob("plugins/*/README.md")}
     parts[ROOT / "docs/hooks.md"] = hook_reference()
+    parts[ROOT / "docs/api.md"] = api_reference()
     for path, tables in parts.items():
         before, after = re.split(
             r"(?s)(?<=<!-- generated -->\n).*(?=<!-- end -->)", path.read_text()

@@ -34,6 +34,15 @@ def count(scheduler, job_ids=()):
     return len(re.findall(row, run(command), re.M))
 
 
+def processes_with(*starts):
+    """Those whose command line has, for each of these, a word that starts with it."""
+    return [
+        process
+        for process in psutil.process_iter(["cmdline"], ad_value=())
+        if all(any(w.startswith(str(s)) for w in process.info["cmdline"] or ()) for s in starts)
+    ]
+
+
 def keys_under(folder):
     """Unlike rglob, it does not mind folders being removed meanwhile."""
     return [name for _, _, names in os.walk(folder) for name in names if name.endswith(".pem")]

@@ -98,7 +98,11 @@ FAULTS = {
         're.search(r"\\d+", result.stdout)[0]',
         "own line",
     ),
-    "exit code ignored": ("result.checked().stdout", "result.stdout", "jobs would die"),
+    "exit code ignored": (
+        "result.checked().stdout.splitlines():",
+        "result.stdout.splitlines():",
+        "would die",
+    ),
     "nonsense ignored": (
         "            raise result.unexpected()",
         "            continue",

@@ -150,6 +150,7 @@ class JobqueueCluster(HostedCluster):
 
     @functools.cached_property
     def security(self) -> Security:  # type: ignore[override]
+        """The TLS settings that a client needs."""
         return self._setup.result().security
 
     @property
@@ -202,6 +203,7 @@ class JobqueueCluster(HostedCluster):
 
     @property
     def plan(self) -> set[str]:
+        """The same as `requested`."""
         return self.requested
 
     def __setattr__(self, name: str, value: object) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import sys
 import weakref
@@ -23,9 +24,13 @@ from jobqueue_core.detached.order import import_path
 from jobqueue_core.detached.places import options_if_detached
 from jobqueue_core.errors import JobqueueError
 from jobqueue_core.model import JobRecord
+from jobqueue_core.views import store
+from jobqueue_core.views.report import ClusterReport
 
 # Seconds between two looks at sys.path.
 _PATH_INTERVAL = 0.1
+# A cluster that hangs must still be attached to, and stopped, soon.
+_REPORT_TIMEOUT = 5
 
 
 def _forwarded(member: Any) -> Any:
@@ -51,7 +56,10 @@ class Adapting:
 
 
 class RunningCluster(RemoteCluster):
-    """It has the methods and views of the cluster itself, and shows its warnings."""
+    """What `connect` returns, and `make_cluster` for a detached cluster.
+
+    It has the methods and views of the cluster itself, and shows its warnings.
+    """
 
     jobs: list[JobRecord] = _forwarded(JobqueueCluster.jobs)
     n_workers: int = _forwarded(JobqueueCluster.n_workers)
@@ -59,7 +67,6 @@ class RunningCluster(RemoteCluster):
     job_script = _forwarded(JobqueueCluster.job_script)
     requested: set[str] = _forwarded(JobqueueCluster.requested)
     plan: set[str] = _forwarded(JobqueueCluster.plan)
-    report = _forwarded(JobqueueCluster.report)
 
     def __init__(
         self,
@@ -75,6 +82,10 @@ class RunningCluster(RemoteCluster):
         self._find = find
         self._attaching: asyncio.Future[None] | None = None
         self._sends_import_path = False
+        self._last_report: ClusterReport | None = None
+        """For when no stored one is at hand."""
+        self._report_id = ""
+        """The name may go to a later cluster."""
         if not asynchronous:
             self._attach()
 
@@ -111,6 +122,16 @@ class RunningCluster(RemoteCluster):
         minimum, maximum = self._call("adapt", *args, pool=pool, **options)
         return Adapting(minimum, maximum, functools.partial(self._call, "stop_adapting", pool))
 
+    def report(self) -> ClusterReport:
+        """As `JobqueueCluster.report`, also once the cluster has ended.
+
+        Through ``ssh``, it is then as it stood just before this handle's `shutdown`.
+        """
+        if self._linked.why_closed and self._report_id:
+            with contextlib.suppress(JobqueueError):  # It had no job, or is behind ssh.
+                return store.find(self._report_id)
+        return self._last_report or cast("ClusterReport", self._call("report"))
+
     def shutdown(self) -> Any:
         """End the cluster and its jobs, for every process that uses it."""
         return self.sync(self._off_loop, self._shut_down)  # type: ignore[no-untyped-call]
@@ -129,6 +150,15 @@ class RunningCluster(RemoteCluster):
             resources.close()
             cause = (found.tunnel and found.tunnel.complaint) or error
             raise JobqueueError(f"The cluster {found.name!r} does not answer: {cause}") from error
+        if report := self._report_if_at_hand():
+            self._report_id = report.id
+
+    def _report_if_at_hand(self) -> ClusterReport | None:
+        try:
+            report, _ = self._result(self._linked.call("report"), _REPORT_TIMEOUT)
+        except JobqueueError:
+            return None
+        return cast("ClusterReport", report)
 
     async def _get_ready(self) -> None:
         if self._link is None:
@@ -147,6 +177,8 @@ class RunningCluster(RemoteCluster):
 
     def _shut_down(self) -> None:
         link = self._linked
+        if report := self._report_if_at_hand():
+            self._last_report = dataclasses.replace(report, state="closed")
         link.expect_end()
         try:
             if self._found.place:

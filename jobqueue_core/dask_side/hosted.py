@@ -270,6 +270,7 @@ class HostedCluster(Cluster):
 
     @property
     def dashboard_link(self) -> str:
+        """Where the dashboard is, in the form that ``distributed.dashboard.link`` sets."""
         if self.scheduler is None or self.scheduler_comm is None:
             return ""
         host, port = self._dashboard_socket(self.scheduler)

@@ -164,7 +164,9 @@ class Script:
         worker = self.settings.worker
         # The user's own python may be a container that cannot see our launcher, or a wrapper
         # that expects -m.
-        is_stock = worker.worker_command == STOCK_WORKER and not self.settings.script.python
+        if self.settings.script.python:
+            return False
+        is_stock = worker.worker_command == STOCK_WORKER
         return is_stock and worker.nanny and self._start_method == "forkserver"
 
     @property

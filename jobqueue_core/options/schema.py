@@ -249,7 +249,7 @@ class LifetimeOptions:
         timedelta, "How long a running job may lack workers before it is given up."
     ] = timedelta(minutes=10)
     close_timeout: Annotated[
-        timedelta, "How long a dismissed job may take to exit, epilogue included."
+        timedelta, "How long a job may take to exit once it is told to, epilogue included."
     ] = timedelta(seconds=30)
     replace: Annotated[bool, "Submit a new job for each that ends."] = True
     drain: Annotated[bool, "Replace each job, and move its results, before its walltime."] = True

@@ -46,17 +46,7 @@ class Conformance(OptionTests):
         )
 
     def test_the_header_reaches_the_scheduler(self) -> None:
-        syntax = self._bench()._template.syntax
-        if not syntax or syntax.prefix:
-            return  # The core writes it into the script.
-        try:
-            bench = self._bench(job_extra_directives=["--comment=mine"])
-        except ConfigError:
-            return
-        assert "mine" in " ".join(self._submission(bench)), (
-            "With Syntax(prefix=''), the script has no directives. submit_command must take "
-            "header, and pass its lines on."
-        )
+        self._fail_if_the_header_is_dropped()
 
     @pytest.mark.parametrize("option", ["queue", "project", "account", "job_name"])
     @pytest.mark.parametrize("text", ["gene library", 'gene"library'])

@@ -13,6 +13,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -51,7 +52,10 @@ time.sleep(600)
 
 
 class LiveSuite(GrantTests):
-    """Subclass it as ``TestSomething``, and set `scheduler`."""
+    """Subclass it as ``TestSomething``, and set `scheduler`.
+
+    Its `scheduler`, `options` and `cannot_ask_for` are as in `Conformance`.
+    """
 
     hold: ClassVar[str | None] = None
     """A directive that submits a job on hold."""
@@ -172,6 +176,8 @@ class LiveSuite(GrantTests):
         assert BatchClient(template).cancel(Cancel((cluster.jobs[0].id,))) is None
         wait_until(lambda: _ended(cluster), self.patience)
         cluster.close()
+        with bystander.get_client() as client:  # If its job was hit, this waits for the next.
+            client.submit(time.sleep, 1).result(self.patience)
         assert [job.state for job in bystander.jobs] == [JobState.RUNNING], (
             "Another cluster's job was cancelled too. cancel must name only job_ids."
         )

@@ -53,6 +53,7 @@ class OptionTests:
     def test_an_option_changes_the_submission_or_is_refused(self, option: str) -> None:
         if self._is_dropped(option):
             self._skip_if_it_may_be_impossible(option)
+            self._fail_if_the_header_is_dropped()
             pytest.fail(
                 f"{option}= does not change what is submitted. Ask for job.{option} in "
                 "build_header or submit_command, or refuse it with a ConfigError. If the scheduler "
@@ -154,6 +155,17 @@ class OptionTests:
             pytest.skip(
                 f"{option}= is not asked for. Set cannot_ask_for = [{option!r}] if the scheduler "
                 "has no way to, or else cannot_ask_for = []"
+            )
+
+    def _fail_if_the_header_is_dropped(self) -> None:
+        syntax = self._bench()._template.syntax
+        if not syntax or syntax.prefix:
+            return  # The core writes it into the script.
+        with contextlib.suppress(ConfigError):
+            bench = self._bench(job_extra_directives=["--comment=mine"])
+            assert "mine" in " ".join(self._submission(bench)), (
+                "With Syntax(prefix=''), the script has no directives. submit_command must take "
+                "header, and pass its lines on."
             )
 
     def _takes_whole_nodes(self) -> bool:

@@ -18,19 +18,23 @@ class PoolReport:
     jobs_submitted: int = 0
     jobs_started: int = 0
     core_hours: float = 0
+    """What its jobs have held."""
     gpu_hours: float = 0
     queue_seconds: float = 0
     """The mean over all jobs, including those that still wait or were cancelled first."""
     longest_queue_seconds: float = 0
     cpu_hours: float = 0
-    """What the workers' processes took."""
+    """The CPU time of the workers and their finished subprocesses."""
     idle_core_hours: float = 0
     """Held, but with no task to run. It includes the start and the end of each job."""
     peak_memory: int | None = None
+    """The peaks of one job's workers, added up."""
     memory: int | None = None
     """What was asked for, or else what the workers were given."""
     tasks: int = 0
+    """How many finished."""
     repeated_tasks: int = 0
+    """Runs that a worker's end cut short, or whose result had to be computed again."""
     repeated_core_hours: float = 0
     suggestions: dict[str, str] = field(default_factory=dict)
     """Options for next time, ready to be passed as keywords."""
@@ -39,7 +43,7 @@ class PoolReport:
 
     @property
     def cpu_use(self) -> float:
-        """As a fraction of the cores held."""
+        """`cpu_hours` as a fraction of `core_hours`."""
         return self.cpu_hours / self.core_hours if self.core_hours else 0
 
     def cells(self) -> dict[str, str]:
@@ -71,6 +75,7 @@ class ClusterReport:
     as_of: float
     max_core_hours: float | None
     pools: dict[str, PoolReport]
+    """By name. A cluster without named pools has one, ``"default"``."""
     history: tuple[Sample, ...] = ()
 
     @property

@@ -121,11 +121,7 @@ def test_a_scheduler_job_outlives_its_monitor_and_warns_before_its_walltime(
     options = OPTIONS | {"scheduler_job": {"walltime": "1h"}}
     cluster = make_cluster("local", **options)
     files = ClusterFiles.of(OPTIONS["name"])
-    (monitor,) = [
-        process
-        for process in psutil.process_iter(["cmdline"], ad_value=())
-        if {"jobqueue_core.detached.monitor", str(files.path)} <= set(process.info["cmdline"])
-    ]
+    (monitor,) = queues.processes_with("jobqueue_core.detached.monitor", files.path)
     monitor.kill()
     wait_until(lambda: queues.count("local", [monitor.pid]) == 0)
 
@@ -156,3 +152,18 @@ def test_the_command_line_starts_steers_and_stops_it():
     assert "from 2 to 3 workers" in cli("adapt", "mine", "--minimum", "2", "--maximum-jobs", "3")
     cli("stop", "mine")
     assert json.loads(cli("ps", "--json")) == []
+
+
+def test_each_handle_has_the_report_of_its_own_cluster_after_the_end():
+    first = make_cluster("local", **OPTIONS)
+    bystander = make_cluster("local", **OPTIONS)
+    first.scale(1)
+    first.wait_for_workers(1)
+    running = first.report()
+    first.shutdown()
+    unused = make_cluster("local", **OPTIONS)
+    unused.shutdown()
+    assert (unused.report().state, unused.report().core_hours) == ("closed", 0)
+    wait_until(lambda: bystander.status.name == "closed")
+    for handle in (first, bystander):
+        assert (handle.report().id, handle.report().state) == (running.id, "closed")

@@ -36,14 +36,15 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_faulty_plugin_is_told_what_to_change(install, pytester, fault):
+def test_a_faulty_plugin_is_told_what_to_change(install, pytester, fault, tmp_path, monkeypatch):
     source, test, advice = FAULTS[fault]
     install(BASE + source)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     pytester.makepyfile(
         "from jobqueue_core.testing import LiveSuite\n"
         "class TestIt(LiveSuite):\n"
         "    scheduler = 'toy'\n"
     )
-    outcome = pytester.runpytest("--tb=line", "-p", "no:hypothesispytest", "-k", test)
+    outcome = pytester.runpytest_subprocess("--tb=line", "-k", test)
     assert outcome.parseoutcomes()["failed"] == 1
     assert advice in outcome.stdout.str()

@@ -133,7 +133,7 @@ def a_warning_signal(folder):
         first.result()
         queues.run(f"scontrol update job {cluster.jobs[0].id} TimeLimit=1-0")
         # Not a whole day: Slurm's start can be a moment before the one that we hear of.
-        nearly = cluster.jobs[0].started_at + timedelta(hours=23)
+        nearly = cluster.jobs[0].started_at + timedelta(hours=23, minutes=58)
         wait_until(lambda: cluster.jobs[0].deadline > nearly, LONG)
         queues.run(f"scancel --batch --signal=USR1 {cluster.jobs[0].id}")
         wait_until(lambda: cluster.jobs[0].ended_at, LONG)

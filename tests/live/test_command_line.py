@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 import queues
 
@@ -82,9 +81,8 @@ def test_cleanup_removes_a_dead_clusters_jobs_and_nobody_elses(state_home):
     with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as owner:
         next(line for line in owner.stdout if "BeginTime" in line)
         (ledger,) = state_home.glob("ledger/*")
-        for process in psutil.process_iter(["cmdline"], ad_value=()):
-            if str(ledger) in process.info["cmdline"]:
-                process.kill()
+        for process in queues.processes_with(ledger):
+            process.kill()
         os.kill(owner.pid, signal.SIGKILL)
     # The ledger also names an id that has since gone to another job.
     stranger = queues.run(f"sbatch --parsable {later} -o /dev/null --wrap true").strip()

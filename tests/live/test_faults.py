@@ -105,9 +105,7 @@ def is_listed(cluster):
 
 def watchdog_of(state_home):
     (ledger,) = state_home.glob("ledger/*")
-    (watchdog,) = (
-        p for p in psutil.process_iter(["cmdline"], ad_value=()) if str(ledger) in p.info["cmdline"]
-    )
+    (watchdog,) = queues.processes_with(ledger)
     return watchdog, Ledger(ledger)
 
 

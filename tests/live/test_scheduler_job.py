@@ -41,9 +41,8 @@ def test_it_outlives_its_caller_and_leaves_no_job_when_it_is_killed(scheduler, s
     assert (len(job_ids), queues.count(scheduler)) == (2, 3)
 
     # As where a cgroup holds the job: the owner and its watchdogs die at the same moment.
-    for process in psutil.process_iter(["cmdline"], ad_value=()):
-        if any(word.startswith(f"{state_home}/ledger/") for word in process.info["cmdline"]):
-            process.kill()
+    for process in queues.processes_with(f"{state_home}/ledger/"):
+        process.kill()
     psutil.Process(ClusterFiles.of("mine").read(Record.OWNER)["pid"]).kill()
     wait_until(lambda: not OnThisHost("mine").answers())
     # At once, before anybody has noticed, the name serves for a new cluster.

@@ -1,6 +1,5 @@
 """Pools, GPUs, remote submission and the Jobs page, on a real Slurm."""
 
-import contextlib
 import os
 import shutil
 import signal
@@ -10,10 +9,10 @@ import time
 import urllib.request
 from pathlib import Path
 
-import psutil
 import pytest
 import queues
 from distributed import Client, KilledWorker
+from login_node import Login
 
 from jobqueue_core import (
     ConfigError,
@@ -68,58 +67,6 @@ def test_one_pools_failure_stops_only_its_own_tasks():
         with pytest.raises(SubmitError, match="Invalid partition"):
             client.submit(abs, -1, resources={"GPU": 1}).result()
         assert client.submit(abs, -2).result() == 2
-
-
-class Login:
-    """An sshd whose account has Slurm and a home of its own, and an ssh that knows it as login1."""
-
-    def __init__(self, folder):
-        self.folder, self.home = folder, folder / "remote"
-        for key in ("host", "user"):
-            subprocess.run(
-                ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True
-            )
-        (folder / "known_hosts").write_text(f"[127.0.0.1]:2222 {(folder / 'host.pub').read_text()}")
-        (folder / "sshd_config").write_text(
-            f"ListenAddress 127.0.0.1:2222\nHostKey {folder}/host\nPidFile none\nStrictModes no\n"
-            f"AuthorizedKeysFile {folder}/user.pub\n"
-            f"SetEnv HOME={folder} XDG_STATE_HOME={self.home}\n"
-        )
-        (folder / ".profile").write_text("echo 'Welcome! 3 days left'\n")
-        (folder / "config").write_text(
-            f"Host stranger\n  UserKnownHostsFile /dev/null\n  HostName localhost\n"
-            f"Host *\n  HostName 127.0.0.1\n  Port 2222\n  IdentityFile {folder}/user\n"
-            f"  UserKnownHostsFile {folder}/known_hosts\n  StrictHostKeyChecking yes\n"
-        )
-        (folder / "bin").mkdir()
-        (folder / "bin/ssh").write_text(
-            f'#!/bin/sh\nexec {shutil.which("ssh")} -F {folder}/config "$@"\n'
-        )
-        (folder / "bin/ssh").chmod(0o700)
-        Path("/run/sshd").mkdir(exist_ok=True)
-        self.start()
-
-    def start(self):
-        argv = [
-            "/usr/sbin/sshd",
-            "-D",
-            "-f",
-            self.folder / "sshd_config",
-            "-E",
-            self.folder / "log",
-        ]
-        self.server = psutil.Popen(argv, env={"PATH": "/usr/bin:/bin"})
-        wait_until(lambda: self.server.net_connections())
-
-    def cut(self):
-        for process in [self.server, *self.server.children(recursive=True)]:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.terminate()
-        self.server.wait()
-
-    @property
-    def logins(self):
-        return (self.folder / "log").read_text().count("Accepted publickey")
 
 
 @pytest.fixture
