@@ -340,6 +340,8 @@ class Status:
     deadline: datetime | None = field(default=None, compare=False, kw_only=True)
     """When the scheduler will end a job that runs, as things stand. The job is drained by then."""
     interruption: Interruption | None = field(default=None, compare=False, kw_only=True)
+    unsatisfiable: bool = field(default=False, compare=False, kw_only=True)
+    """The scheduler has ended it because it could never start. It is reported as ``STUCK`` is."""
 
 
 class Failure(enum.Enum):

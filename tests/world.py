@@ -166,12 +166,12 @@ class World:
         return found | {job.id: Status(JobState.RUNNING, "completing") for job in self._in_epilog()}
 
     def _status(self, job):
-        times = {}
+        more = {"unsatisfiable": job.reason.startswith("unsatisfiable")}
         if self.tells_times and job.state is JobState.PENDING and self._node_for(job) is not None:
-            times["expected_start"] = moment(job.submitted + self.queue_wait)
+            more["expected_start"] = moment(job.submitted + self.queue_wait)
         elif self.tells_times and job.state is JobState.RUNNING and job.deadline:
-            times["deadline"] = moment(job.deadline)
-        return Status(job.state, job.reason, node=job.node, interruption=job.interruption, **times)
+            more["deadline"] = moment(job.deadline)
+        return Status(job.state, job.reason, node=job.node, interruption=job.interruption, **more)
 
     def _in_epilog(self):
         ran = (j for j in self.jobs.values() if j.state.ended and j.started is not None)

@@ -13,7 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 from jobqueue_core.batch.request import JobRequest
 from jobqueue_core.errors import CommandError, JobqueueError, PluginError, SubmitError
 from jobqueue_core.fleet import Accepted, Cancel, Rejected, Submit, ids_in
-from jobqueue_core.model import Command, Failure, JobSpec, Result, Status
+from jobqueue_core.model import Command, Failure, JobSpec, Result, Status, without_secrets
 from jobqueue_core.plugins.answers import WrongAnswerError
 from jobqueue_core.plugins.calling import Runner
 
@@ -201,6 +201,7 @@ class BatchClient:
             failure = self._classify(job, result)
         except PluginError as broken:
             failure, message = Failure.REFUSED, f"{message}\n{broken}"
+        message = without_secrets(message, result.command.secrets if result.command else ())
         return Rejected(failure, message, getattr(error, "job_ids", ()))
 
     def _classify(self, job: JobSpec, result: Result) -> Failure:

@@ -166,6 +166,8 @@ class JobTracker:
             if ended or absent:
                 outcome = status.state if status else JobState.COMPLETED
                 self.ender.retired(job, outcome, now, gone=True)
+        elif status and status.unsatisfiable and job.phase is Phase.QUEUED:
+            self._give_up_stuck(job, status, now)
         elif ended:
             self.ender.judge(job, now, gone=True)
         elif absent:

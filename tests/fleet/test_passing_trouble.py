@@ -121,3 +121,16 @@ def test_a_job_that_can_never_start_is_reported_once_with_its_request():
     (report,) = world.reports
     assert (report.level, report.log_of) == (logging.ERROR, None)
     assert "can never start: the limit is 2:00. It asks for walltime=9:00:00." in report.message
+
+
+def test_a_job_that_the_scheduler_has_ended_as_unsatisfiable_is_reported_once_too():
+    world = World(queue_wait=1e9, request="cores=99")
+    world.fleet.scale(3)
+    world.run(1)
+    for job in world.alive:
+        world.end(job, JobState.FAILED, reason="unsatisfiable request")
+    world.run(60)
+    (report,) = world.reports
+    assert (report.level, report.log_of) == (logging.ERROR, None)
+    assert "can never start: unsatisfiable request. It asks for cores=99." in report.message
+    assert ([job.id for job in world.alive], world.fleet.summary().live_jobs) == ([], 0)

@@ -33,9 +33,9 @@ asyncio.run(main())
 
 
 def blocks(page, language):
-    """The title and the code of each block."""
+    """The code of each block, after the file's name if a first comment gives one."""
     text = (ROOT / "docs" / f"{page}.md").read_text()
-    return re.findall(rf'(?s)```{language}(?: title="(.*?)")?\n(.*?)```', text)
+    return re.findall(rf"(?s)```{language}\n(?:# (\S+)\n)?(.*?)```", text)
 
 
 def programs(page):

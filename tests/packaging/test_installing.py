@@ -85,9 +85,7 @@ def test_a_scaffolded_plugin_installs_is_listed_and_passes_its_tests(
 
 
 def test_the_tutorials_plugin_passes_its_tests_and_computes(environment, tmp_path):
-    blocks = re.findall(
-        r'(?s)```\w+ title="(.*?)"\n(.*?)```', (ROOT / "docs/tutorial.md").read_text()
-    )
+    blocks = re.findall(r"(?s)```\w+\n# (\S+)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text())
     for name, code in blocks:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         with (tmp_path / name).open("a") as file:

@@ -87,6 +87,7 @@ def _status(entry: dict[str, Any]) -> Status:
         node=_first_node(entry.get("nodelist", "")),
         deadline=None if state.ended else _moment(entry.get("expiration")),
         interruption=Interruption.NODE_FAILED if lost_node else None,
+        unsatisfiable=exception.get("type") == "alloc",
     )
 
 

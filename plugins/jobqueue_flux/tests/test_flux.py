@@ -130,6 +130,7 @@ def test_states(case, state, reason, exit_code):
     found = status(case)
     assert (found.state, found.exit_code) == (state, exit_code)
     assert found.reason.startswith(reason)
+    assert found.unsatisfiable is (case == "too big")
     assert found.interruption is (Interruption.NODE_FAILED if case == "node failed" else None)
 
 
