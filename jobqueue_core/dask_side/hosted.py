@@ -28,8 +28,6 @@ from jobqueue_core.dask_side.dashboard import EVERYWHERE, notebook_view, with_po
 from jobqueue_core.dask_side.service import Service
 from jobqueue_core.errors import JobqueueError
 
-logger = logging.getLogger("jobqueue")
-
 ENCRYPTED_PROTOCOLS = ("tls", "wss")
 
 _LOG_LINES_KEPT = 1000
@@ -233,7 +231,7 @@ class HostedCluster(Cluster):
         return self._runner is None
 
     def _record(self, level: int, message: str) -> None:
-        logger.log(level, "%s", message)
+        logs.tell_user(level, message)
         if level >= logging.INFO:
             self._service.tell(level, message)
             self._log_lines.append((datetime.datetime.now(), message))
@@ -244,7 +242,7 @@ class HostedCluster(Cluster):
 
     def _announce(self, message: str) -> None:
         """Warn every client too, and each handle that attaches later. Any thread may call it."""
-        logger.warning("%s", message)
+        logs.tell_user(logging.WARNING, message)
         self._service.notice = self._service.tell(logging.WARNING, message)
         if self.scheduler:
             # A client passes what it gets on this topic to warnings.warn.

@@ -19,12 +19,10 @@ from distributed.objects import SchedulerInfo
 from distributed.security import Security
 from distributed.utils import LoopRunner
 
-from jobqueue_core.dask_side import relay
+from jobqueue_core.dask_side import logs, relay
 from jobqueue_core.dask_side.service import ATTACH, PROTOCOL
 from jobqueue_core.errors import JobqueueError
 from jobqueue_core.version import __version__
-
-logger = logging.getLogger("jobqueue")
 
 _Value = TypeVar("_Value")
 
@@ -179,7 +177,7 @@ class Link:
                 "call that made this handle attaches to it again."
             )
         if not self._expects_end:
-            logger.warning("%s", why)
+            logs.tell_user(logging.WARNING, why)
         await self.close(why)
 
     def _take(self, news: Mapping[str, Any]) -> None:
@@ -188,7 +186,7 @@ class Link:
         for serial, level, text in news.get("messages", ()):
             if serial > _last_shown.get(self.info["id"], 0):
                 _last_shown[self.info["id"]] = serial
-                logger.log(level, "%s", text)
+                logs.tell_user(level, text)
         if "reply" in news:
             waiting = self._replies.get(news["reply"]["id"])
             if waiting and not waiting.done():

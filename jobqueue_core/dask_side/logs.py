@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import logging
 import threading
 from collections.abc import Callable, Iterator
@@ -29,6 +30,11 @@ def silenced(level: str | int) -> Iterator[None]:
         with _lock:
             _asked.remove(number)
             _apply()
+
+
+def tell_user(level: int, message: str) -> None:
+    """Log it in no context. Jupyter would show it under the cell that made the cluster."""
+    contextvars.Context().run(logging.getLogger("jobqueue").log, level, "%s", message)
 
 
 def level_number(level: str | int) -> int:
