@@ -98,7 +98,7 @@ class JobqueueCluster(HostedCluster):
         def change() -> None:
             self._obey_early_orders()
             if len(chosen) > 1:
-                group.share_target(chosen, members)
+                group.share_target(chosen, members, adapts=False)
             else:
                 chosen[0].take_new_order()
                 chosen[0].aim_at(chosen[0].amounts.at_least(amounts))
@@ -136,7 +136,7 @@ class JobqueueCluster(HostedCluster):
         def change() -> None:
             self._obey_early_orders()
             if order.members:
-                group.share_target(chosen, order.members)
+                group.share_target(chosen, order.members, adapts=True)
             else:
                 chosen[0].take_new_order()
             adaptive = kind(self, pool=chosen[0], pools=self._pools, **order.keywords)

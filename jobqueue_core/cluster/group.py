@@ -62,16 +62,25 @@ def slots(pool: Pool) -> int:
     return 1 if pool.shape.resources else pool.shape.threads or 1
 
 
-def share_target(pools: Sequence[Pool], members: Sequence[Member]) -> SharedTarget:
-    """Take the pools from whatever steered them, and give them this one target."""
+def share_target(pools: Sequence[Pool], members: Sequence[Member], *, adapts: bool) -> None:
+    """Take the pools from whatever steered them, and give them this one target.
+
+    If it ``adapts``, it starts from what they hold, so that no busy or queued job is given up.
+    """
+    target = pools[0].shared if list(pools[0].group) == list(pools) else None
+    if target:
+        held = math.ceil(target.needed[0] * members[0].size)
+    else:
+        held = sum(pool.target * each.size for pool, each in zip(pools, members, strict=True))
+        target = SharedTarget(members)
     for pool in pools:
-        pool.take_new_order()
+        pool.take_new_order(stay_in_group=pool.shared is target)
     drivers = [pool.driver for pool in pools if pool.driver]
-    target = SharedTarget(members, [key for d in drivers for key in d.workers.least_busy_first()])
+    leave_first = [key for driver in drivers for key in driver.workers.least_busy_first()]
+    target.start_from(members, held if adapts else 0, leave_first)
     for pool, member in zip(pools, members, strict=True):
         pool.shared, pool.member, pool.group = target, member, pools
     review_shares(pools)
-    return target
 
 
 def review_shares(pools: Sequence[Pool]) -> None:

@@ -101,10 +101,11 @@ class Pool:
         if self.driver:
             self.driver.wake()
 
-    def take_new_order(self) -> None:
+    def take_new_order(self, *, stay_in_group: bool = False) -> None:
         """Forget failures, and stop adapting. Pools that shared its target keep what runs."""
         self.stop_adapting()
-        self.leave_group()
+        if not stay_in_group:
+            self.leave_group()
         self.fleet.reset()
 
     def leave_group(self) -> None:

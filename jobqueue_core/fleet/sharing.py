@@ -38,9 +38,10 @@ class Member:
 class SharedTarget:
     """Gives each member its `Share`. Call `review` after any news, and a few times a second."""
 
-    def __init__(self, members: Sequence[Member], leave_first: Sequence[str] = ()) -> None:
+    def __init__(self, members: Sequence[Member]) -> None:
         """``members`` are in order of preference."""
-        self._members, self._leave_first = members, leave_first
+        self._members = members
+        self._leave_first: Sequence[str] = ()
         self._adapter = Adapter(self._sizes_of_working_jobs)
         self._estimate = 0
         self._idle_jobs: Sequence[str] = ()
@@ -51,6 +52,14 @@ class SharedTarget:
     def needed(self) -> list[float]:
         """For each member, how many of its jobs would meet the target alone."""
         return [max(each.least, self._estimate / each.size) for each in self._members]
+
+    def start_from(
+        self, members: Sequence[Member], estimate: int, leave_first: Sequence[str]
+    ) -> None:
+        """Take new bounds for the same pools. A pool's turn to be asked comes no later for it."""
+        self._members, self._estimate, self._leave_first = members, estimate, leave_first
+        self._adapter.reset()
+        self._idle_jobs = ()
 
     def adapt(self, estimate: Estimate) -> None:
         self._estimate, self._idle_jobs = self._adapter.choose(estimate, self._estimate)

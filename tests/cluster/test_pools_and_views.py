@@ -1,7 +1,9 @@
+import contextvars
 import os
 import pty
 import subprocess
 import sys
+import time
 
 import pytest
 from distributed import Client
@@ -102,3 +104,44 @@ def test_progress_shows_on_a_terminal_and_not_in_a_pipe():
     assert b"0/1 workers, " in os.read(screen, 10_000)
     os.close(screen)
     os.close(terminal)
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        lambda cluster: cluster.adapt(pool=["a", "b"], maximum_jobs=1),
+        lambda cluster: cluster.scale(jobs=1, pool=["a", "b"]),
+        lambda cluster: cluster.scale(jobs=1, pool="b"),
+    ],
+)
+def test_adapting_a_list_of_pools_keeps_the_busy_job_that_it_finds(start, before):
+    cluster = start(pools={"a": {}, "b": {}})
+    before(cluster)
+    with Client(cluster) as client:
+        naps = client.map(time.sleep, [0.05] * 2000, pure=False)
+        wait_until(lambda: any(nap.done() for nap in naps))
+        cluster.adapt(pool=["a", "b"], maximum_jobs=1, interval="50ms")
+        done = sum(nap.done() for nap in naps)
+        wait_until(lambda: sum(nap.done() for nap in naps) > done + 20)
+        assert [job.state for job in cluster.jobs] == ["running"]
+
+
+def test_a_warning_does_not_belong_to_the_notebook_cell_that_made_the_cluster(start, caplog):
+    cell, seen = contextvars.ContextVar("cell", default="the latest"), []  # As in ipykernel.
+
+    def note_the_cell(record):
+        if record.name == "jobqueue" and record.levelname == "WARNING":
+            seen.append(cell.get())
+        return True
+
+    caplog.handler.addFilter(note_the_cell)
+
+    def first_cell():
+        cell.set("the first")
+        return start(job_script_prologue="exit 1", n_workers=1)
+
+    try:
+        contextvars.copy_context().run(first_cell)
+        assert wait_until(lambda: seen)[0] == "the latest"
+    finally:
+        caplog.handler.removeFilter(note_the_cell)
