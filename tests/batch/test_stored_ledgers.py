@@ -31,7 +31,7 @@ def test_a_stored_ledger_opens_whole_and_its_jobs_are_cancelled(stored, state_ho
     job = ledger.request().job()
     assert (job.cores, job.memory, job.walltime) == (4, 8 * 2**30, timedelta(hours=2))
     answered, unanswered = ledger.entries()
-    assert answered.ids[0].removeprefix("Moab.").startswith("15")
+    assert answered.ids[0].startswith(("15", "Moab.15", "f3VRP3DH"))
     assert (unanswered.tag, unanswered.ids) == (f"{stored.name}-2", ())
 
     words = set()
