@@ -40,7 +40,7 @@ from jobqueue_core.dask_side.progress import Progress
 from jobqueue_core.dask_side.versions import check_joining_workers
 from jobqueue_core.dask_side.walltime_retries import WalltimeRetries
 from jobqueue_core.dask_side.workload import Workload
-from jobqueue_core.errors import ConfigError, JobqueueError, abbreviated
+from jobqueue_core.errors import ConfigError, JobqueueError
 from jobqueue_core.model import JobRecord
 from jobqueue_core.views.report import ClusterReport
 from jobqueue_core.views.status import ClusterStatus, JobList
@@ -326,9 +326,6 @@ class JobqueueCluster(HostedCluster):
         waiting, seconds = self._waiting, parse_timedelta(timeout)
         if waiting is None:
             raise JobqueueError("The cluster is closed.")
-        if n_workers > (asked := waiting.workers_asked()):
-            wanted = abbreviated(n_workers)
-            self._warn(f"Waiting for {wanted} workers, but the cluster is asked for only {asked}.")
         await waiting.until(self._workers_ready, n_workers, seconds)
         if seconds and self._workers_ready() < n_workers:
             self._warn(f"The wait for workers timed out: {waiting.reasons()}.")

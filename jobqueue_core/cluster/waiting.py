@@ -11,11 +11,13 @@ from jobqueue_core.cluster.clock import now
 from jobqueue_core.cluster.explaining import Explainer
 from jobqueue_core.cluster.pool import Pool
 from jobqueue_core.dask_side.workload import Workload
-from jobqueue_core.errors import JobqueueError
+from jobqueue_core.errors import JobqueueError, abbreviated
 from jobqueue_core.views.text import printable
 
 _WAIT_INTERVAL = 0.01
 _PROGRESS_INTERVAL = 1
+# Seconds in which tasks that were sent before a wait, and that `adapt` will act on, have arrived.
+_TASKS_ON_THEIR_WAY = 2
 # A search for hopeless tasks visits all that wait. So the pause after it is this many times the
 # seconds that it took, of which no more than the second number count.
 _PAUSE_PER_SEARCH, _LONGEST_SEARCH = 30, 0.3
@@ -45,6 +47,8 @@ class Waiting:
     async def until(self, count: Callable[[], int], workers: int, timeout: float | None) -> None:
         """Return when there are that many, or at the timeout. Raise if there never will be."""
         start = shown_at = now()
+        is_brief = (timeout or math.inf) < 2 * _TASKS_ON_THEIR_WAY
+        warn_from = start if is_brief else start + _TASKS_ON_THEIR_WAY
         self.waiters += 1
         try:
             while count() < workers and now() - start < (timeout or math.inf):
@@ -53,6 +57,12 @@ class Waiting:
                 coming = sum(pool.most_possible_jobs * pool.shape.workers for pool in self._pools)
                 if coming + self.foreign < workers and (error := _error_of(self._pools)):
                     raise error
+                if now() >= warn_from and workers > (asked := self.workers_asked()):
+                    warn_from = math.inf
+                    self._warn_above_progress(
+                        f"Waiting for {abbreviated(workers)} workers, but the cluster is asked "
+                        f"for only {asked}."
+                    )
                 if now() - shown_at >= _PROGRESS_INTERVAL and sys.stderr.isatty():
                     shown_at = now()
                     line = f"{count()}/{workers} workers, {now() - start:.0f} s: {self.reasons()}"
