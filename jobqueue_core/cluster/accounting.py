@@ -109,6 +109,7 @@ class Accounting:
         report = PoolReport(
             jobs_submitted=usage.submitted,
             jobs_started=usage.started,
+            jobs_failed=usage.failed,
             core_hours=core_hours,
             gpu_hours=job_hours * job.gpus * job.nodes,
             queue_seconds=usage.seconds_queued / max(1, usage.submitted),

@@ -17,6 +17,8 @@ class PoolReport:
 
     jobs_submitted: int = 0
     jobs_started: int = 0
+    jobs_failed: int = 0
+    """Those that could not start, crashed, or were pre-empted without time to drain."""
     core_hours: float = 0
     """What its jobs have held."""
     gpu_hours: float = 0
@@ -51,8 +53,9 @@ class PoolReport:
         queue, longest = map(text.duration, (self.queue_seconds, self.longest_queue_seconds))
         idle, repeated = map(text.hours, (self.idle_core_hours, self.repeated_core_hours))
         memory = f"{text.size(self.peak_memory)} of {text.size(self.memory)}"
+        failed = f"; {self.jobs_failed} failed" if self.jobs_failed else ""
         return {
-            "Jobs started": f"{self.jobs_started} of {self.jobs_submitted}",
+            "Jobs started": f"{self.jobs_started} of {self.jobs_submitted}{failed}",
             "Core-hours": text.hours(self.core_hours),
             "GPU-hours": text.hours(self.gpu_hours),
             "Time in the queue": f"{queue}, at most {longest}",

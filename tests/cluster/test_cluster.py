@@ -104,6 +104,9 @@ def test_unreadable_keys_are_explained(start, tmp_path, monkeypatch):
     cluster = start(job_script_prologue='rm -f "$jq_inputs"/*.pem', n_workers=1)
     with pytest.raises(JobFailedError, match="cannot read its keys"):
         cluster.wait_for_workers(1)
+    failed = sum(job.state == "failed" for job in cluster.jobs)
+    assert cluster.report().pools["default"].jobs_failed == failed > 0
+    assert f"; {failed} failed" in repr(cluster.report())
 
 
 def test_a_wait_that_times_out_or_is_hopeless_says_why(start, caplog):
@@ -113,6 +116,22 @@ def test_a_wait_that_times_out_or_is_hopeless_says_why(start, caplog):
         cluster.wait_for_workers(2, timeout="100ms")
     assert "asked for only 1" in caplog.text
     assert f"timed out: job {cluster.jobs[0].id} is " in caplog.text
+
+
+def test_a_wait_is_called_hopeless_when_it_becomes_so_and_not_before(start, caplog):
+    async def wait():
+        waiting = asyncio.ensure_future(cluster._await_workers(1, None))
+        await asyncio.sleep(0)  # The wait has begun, with no job asked for yet.
+        cluster.scale(jobs=1)
+        return waiting
+
+    cluster = start(**NEVER_STARTS)
+    waiting = cluster.sync(wait)
+    wait_until(lambda: cluster.jobs)
+    assert "asked for only" not in caplog.text
+    cluster.scale(jobs=0)
+    wait_until(lambda: "asked for only 0" in caplog.text)
+    cluster.loop.add_callback(waiting.cancel)
 
 
 def test_settings_reach_the_workers_and_survive_a_restart(start, monkeypatch):
