@@ -31,16 +31,20 @@ _CONNECT_TIMEOUT = 3
 @output.json_flag
 def ps(as_json: bool) -> None:
     """List your clusters, and their jobs with states and reasons."""
-    rows = []
+    rows, clusters = [], {}
     for ledger in Ledger.all():
         cluster: dict[str, Any] = dict.fromkeys(_COLUMNS) | {"cluster": ledger.path.name}
         try:
             facts = ledger.facts()
             cluster |= {key: facts[key] for key in ("scheduler", "host")}
             cluster |= {"cluster": facts["name"], "owner": ledger.owner()}
-            rows += [cluster | job for job in _jobs(ledger) or [{}]]
+            rows += [cluster | job for job in _jobs(ledger)]
+            clusters[cluster["cluster"], cluster["host"], cluster["owner"]] = cluster
         except JobqueueError as error:
             rows.append(cluster | {"reason": str(error)})
+    # Each pool has a ledger. A cluster gets one row without a job, if none of them has any.
+    listed = {(row["cluster"], row["host"], row["owner"]) for row in rows}
+    rows += [row for key, row in clusters.items() if key not in listed]
     output.show(_COLUMNS, [*_scheduler_jobs(), *rows], as_json=as_json)
 
 

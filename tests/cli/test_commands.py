@@ -122,6 +122,16 @@ def test_a_started_cluster_is_listed_joined_by_name_and_ends_on_ctrl_c(state_hom
         connect("mine")
 
 
+def test_a_pool_without_jobs_adds_no_row():
+    with make_cluster("local", name="mine", pools={"a": {}, "b": {}}) as cluster:
+        assert [(r["cluster"], r["job"]) for r in json.loads(cli("ps", "--json"))] == [
+            ("mine", None)
+        ]
+        cluster.scale(1, pool="b")
+        cluster.wait_for_workers(1)
+        assert [row["job"] for row in json.loads(cli("ps", "--json"))] == [cluster.jobs[0].id]
+
+
 def test_as_dask_ctl_finds_and_deletes_it():
     async def find():
         discover = entry_points(group="dask_cluster_discovery")["jobqueue"].load()
