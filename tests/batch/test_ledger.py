@@ -1,7 +1,9 @@
 import dataclasses
 import errno
+import importlib
 import json
 import os
+import sys
 import time
 
 import pytest
@@ -14,6 +16,8 @@ from jobqueue_core.jobscript.script import Contact
 from jobqueue_core.recovery.ledger import Entry, Ledger
 from jobqueue_core.recovery.orphans import OrphanCleanup
 from jobqueue_core.recovery.recorded import RecordedClient
+from jobqueue_core.recovery.watchdog import Watchdog
+from jobqueue_core.testing import wait_until
 
 
 class Site:
@@ -67,6 +71,31 @@ def test_the_watchdog_sees_the_job_as_plugins_adjusted_it():
     ledger.create(configure("slurm", {"queue": "asked", "plugins": [Reroute()]}), "mine")
     job = ledger.request().job()
     assert (job.queue, job.cores) == ("routed", 4)
+
+
+@pytest.mark.parametrize("inherited", [None, "/the/sites/own"])
+def test_the_watchdog_has_our_import_path_and_its_commands_do_not(tmp_path, monkeypatch, inherited):
+    """Cobalt's and Flux's commands run on a Python of their own, which ours would break."""
+    seen = tmp_path / "seen"
+    (tmp_path / "only_on_our_path.py").write_text(
+        "from jobqueue_core import Command, hookimpl\n"
+        "class Plugin:\n"
+        "    @hookimpl\n"
+        "    def cancel(self):\n"
+        f"        return Command(['sh', '-c', 'echo ${{PYTHONPATH-None}} >$0', {str(seen)!r}])\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "only_on_our_path", raising=False)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    if inherited:
+        monkeypatch.setenv("PYTHONPATH", inherited)
+    plugin = importlib.import_module("only_on_our_path").Plugin()
+    ledger = Ledger.of("0000cccc")
+    ledger.create(configure("slurm", {"plugins": [plugin]}), "mine")
+    ledger.write("0000cccc-1", 1, ["7"])
+    Watchdog(ledger).release()
+    wait_until(lambda: not ledger.path.exists())
+    assert seen.read_text() == f"{inherited}\n"
 
 
 def test_on_a_full_disk_nothing_is_submitted(site, monkeypatch):
