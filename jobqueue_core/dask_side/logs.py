@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 _lock = threading.Lock()
 # The level that each open cluster asked for, the newest last.
 _asked: list[int] = []
-_levels_before: dict[logging.Handler, int] = {}
+_quietened: set[logging.Handler] = set()
 
 
 @contextlib.contextmanager
@@ -42,15 +42,20 @@ def level_number(level: str | int) -> int:
 
 
 def _apply() -> None:
+    """A filter, since a handler's level would also hide the other loggers that share it."""
     if _asked:
         for handler in logging.getLogger("distributed").handlers:
             if isinstance(handler, logging.StreamHandler):
-                _levels_before.setdefault(handler, handler.level)
-                handler.setLevel(_asked[-1])
+                _quietened.add(handler)
+                handler.addFilter(_is_shown)
     else:
-        for handler, level in _levels_before.items():
-            handler.setLevel(level)
-        _levels_before.clear()
+        while _quietened:
+            _quietened.pop().removeFilter(_is_shown)
+
+
+def _is_shown(record: logging.LogRecord) -> bool:
+    is_dasks = record.name.partition(".")[0] == "distributed"
+    return not is_dasks or all(record.levelno >= level for level in _asked[-1:])
 
 
 @contextlib.contextmanager

@@ -134,14 +134,20 @@ def test_an_asynchronous_cluster_reports_bad_options_as_soon_as_it_can(monkeypat
 
 
 def test_dasks_log_stays_quiet_until_the_last_cluster_closes(start, request):
+    def shows(name, level):
+        record = logging.LogRecord(name, level, "", 0, "text", (), None)
+        return level >= handler.level and bool(handler.filter(record))
+
     handler, logger = logging.StreamHandler(), logging.getLogger("distributed")
     logger.addHandler(handler)
     request.addfinalizer(lambda: logger.removeHandler(handler))
     first, second = start(), start()
     first.close()
-    assert handler.level == logging.WARNING
+    assert not shows("distributed.core", logging.INFO)
+    assert shows("distributed.core", logging.WARNING)
+    assert shows("jobqueue.commands", logging.DEBUG)  # The user may have one handler for both.
     second.close()
-    assert handler.level == logging.NOTSET
+    assert shows("distributed.core", logging.INFO)
     assert not [*logger.getChild("scheduler").filters, *logger.getChild("comm.tcp").filters]
 
 
