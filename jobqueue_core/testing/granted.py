@@ -41,6 +41,7 @@ class GrantTests(LiveSite):
     """The same for a job of two nodes. While either is empty, a job that cannot start is a skip."""
 
     def test_a_job_is_granted_its_cores_and_memory(self, start: Start) -> None:
+        impossible = list(filter(self._admits_dropping, ("cores", "memory")))
         template = self._bench(cores=_CORES)._template
         variables = template.variables(template.job())
         seen = {
@@ -52,14 +53,15 @@ class GrantTests(LiveSite):
         cluster = start(cores=_CORES, memory=_MEMORY, **self._showing(seen))
         said = _shown(self._with_workers(cluster, 1))
         number = {name: int(text) for name, text in said.items() if text.isdecimal() and int(text)}
-        impossible = self.cannot_ask_for or ()
         if "memory" in number and "memory" not in impossible:
             assert number["memory"] >= 0.9 * _MEMORY, (
                 f"A job of memory='3GiB' was granted {number['memory']} bytes. Check the unit in "
                 "build_header, and in Variables.memory."
             )
         is_confined = number["usable"] < min(number["online"], len(os.sched_getaffinity(0)))
-        if "cores" in impossible or not ("cores" in number or is_confined):
+        if "cores" in impossible:
+            pytest.skip("the scheduler cannot ask for cores")
+        if "cores" not in number and not is_confined:
             pytest.skip("to check a job's cores, give Variables.cores in job_variables")
         granted = number.get("cores", number["usable"])
         assert granted >= _CORES, (

@@ -133,6 +133,17 @@ class OptionTests:
         return re.sub(r"(?s)jq_index=.*jq_status\W", "", " ".join(told)).split()
 
     def _is_dropped(self, option: str) -> bool:
+        submissions, warned = self._try_values_of(option)
+        return not warned and len(submissions) > 1 and all(s == submissions[0] for s in submissions)
+
+    def _admits_dropping(self, option: str) -> bool:
+        """Whether this class says so, or the plugin warns the user and submits the same."""
+        submissions, warned = self._try_values_of(option)
+        is_same = all(each == submissions[0] for each in submissions)
+        return option in (self.cannot_ask_for or ()) or (warned and is_same)
+
+    def _try_values_of(self, option: str) -> tuple[list[list[str]], bool]:
+        """What is submitted for each value that is not refused, and whether a warning named it."""
         others = {"cores": 4} if option == "gpus" else {}  # Otherwise the cores follow the GPUs.
         submissions = []
         with warnings.catch_warnings(record=True) as heard:
@@ -140,9 +151,8 @@ class OptionTests:
             for value in _VALUES[option]:
                 with contextlib.suppress(ConfigError):
                     submissions.append(self._submission(self._bench(**others, **{option: value})))
-        if any(w.category is UserWarning and option in str(w.message) for w in heard):
-            return False
-        return len(submissions) > 1 and all(each == submissions[0] for each in submissions)
+        warned = any(w.category is UserWarning and option in str(w.message) for w in heard)
+        return submissions, warned
 
     def _skip_if_it_may_be_impossible(self, option: str) -> None:
         template = self._bench()._template
