@@ -93,7 +93,8 @@ def _is_per_slot(name: str, counted: Mapping[str, str]) -> bool:
 def _single_host_environment(job: JobSpec) -> Dialogue[str | None]:
     """The usual one, or the only one. Among several others, the choice is the user's."""
     listing = yield Command(["qconf", "-spl"])
-    names = listing.stdout.split() if listing.returncode == 0 else []
+    words = listing.stdout.split() if listing.returncode == 0 else []
+    names = [word for word in words if word.isprintable()]  # Each goes into a command.
     queue = (job.user_settings.get("queue") or job.queue or "").partition("@")[0]
     if names and re.fullmatch(r"\w[\w.-]*", queue):  # With one that it lacks, no job would start.
         details = yield Command(["qconf", "-sq", queue])

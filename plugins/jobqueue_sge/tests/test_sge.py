@@ -155,3 +155,8 @@ def test_cancelling_what_has_ended_is_no_failure():
 class TestConformance(Conformance):
     scheduler = "sge"
     samples = Samples.load(Path(__file__).with_name("samples.json"), outage=DOWN)
+
+
+def test_garbage_among_the_parallel_environments_is_passed_over():
+    site = {**SITE, "qconf -spl": "\0\0\nmpi\nthreaded\n"}
+    assert "-pe threaded 2" in header(site, cores=2)
