@@ -35,7 +35,7 @@ from jobqueue_core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from jobqueue_core.cluster.cluster import JobqueueCluster
-    from jobqueue_core.cluster.handle import RunningCluster
+    from jobqueue_core.detached.handle import RunningCluster
 
 __all__ = [
     "BudgetError",
@@ -77,7 +77,7 @@ def make_cluster(scheduler: str | None = None, /, **options: Any) -> JobqueueClu
     call attaches to it again. Then ``shutdown()`` ends it, and ``close()`` only disconnects.
     """
     from jobqueue_core.cluster.cluster import JobqueueCluster
-    from jobqueue_core.cluster.handle import handle_if_detached
+    from jobqueue_core.detached.handle import handle_if_detached
 
     if handle := handle_if_detached(scheduler, options):
         return cast("JobqueueCluster", handle)  # It has the same methods.
@@ -89,7 +89,7 @@ def connect(name: str, *, shutdown_on_close: bool = True) -> RunningCluster:
 
     The handle's ``close()`` ends that cluster, unless ``shutdown_on_close`` is false.
     """
-    from jobqueue_core.cluster.handle import RunningCluster
+    from jobqueue_core.detached.handle import RunningCluster
 
     handle = RunningCluster.from_name(name)
     handle.shutdown_on_close = shutdown_on_close

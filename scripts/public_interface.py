@@ -11,7 +11,7 @@ from pathlib import Path
 import jobqueue_core
 from jobqueue_core import hookspecs
 from jobqueue_core.cli.main import main
-from jobqueue_core.cluster.handle import RunningCluster
+from jobqueue_core.detached.handle import RunningCluster
 from jobqueue_core.options.old_names import RENAMED
 from jobqueue_core.options.settings import Schema
 from jobqueue_core.plugins import registry

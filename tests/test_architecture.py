@@ -11,8 +11,8 @@ from distributed import Scheduler
 from distributed.deploy import Adaptive, Cluster
 
 import jobqueue_core
+from jobqueue_core import dask_features as features
 from jobqueue_core import hookspecs
-from jobqueue_core.dask_side import features
 from jobqueue_core.plugins.answers import CHECKS
 
 ROOT = Path(__file__).parents[1]

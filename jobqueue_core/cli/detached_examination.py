@@ -16,7 +16,7 @@ from distributed import Client
 
 from jobqueue_core import JobqueueError, make_cluster
 from jobqueue_core.batch.configure import new_pool_id
-from jobqueue_core.cluster.handle import RunningCluster
+from jobqueue_core.detached.handle import RunningCluster
 from jobqueue_core.detached.places import place_of
 from jobqueue_core.host.executor import SerialExecutor
 

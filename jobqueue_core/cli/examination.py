@@ -26,9 +26,9 @@ from jobqueue_core.batch.explain import with_log
 from jobqueue_core.cli import probe
 from jobqueue_core.cli.prologue import Prologue, without_report
 from jobqueue_core.cluster import network
-from jobqueue_core.cluster.clock import now
 from jobqueue_core.cluster.explaining import Explainer
 from jobqueue_core.fleet import STOPPED_UNTIL_SCALE, Cancel, Rejected
+from jobqueue_core.host.clock import now
 from jobqueue_core.model import Command
 
 _Value = TypeVar("_Value")

@@ -7,7 +7,7 @@ import json
 import click
 
 from jobqueue_core.cli import output
-from jobqueue_core.views import store
+from jobqueue_core.costs import store
 
 
 @click.command()

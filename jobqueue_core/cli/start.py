@@ -27,8 +27,8 @@ _REFRESH_INTERVAL = 0.5
 @click.option("--minimum-jobs", type=click.IntRange(0), help="Adapt, down to this many jobs.")
 def start(scheduler: str, options: dict[str, Any], jobs: int | None, **bounds: Any) -> None:
     """Run a cluster for other processes to connect to, until Ctrl-C or with --detach."""
-    from jobqueue_core.cluster import operations
-    from jobqueue_core.cluster.handle import RunningCluster
+    from jobqueue_core.detached import operations
+    from jobqueue_core.detached.handle import RunningCluster
 
     adapts = any(bound is not None for bound in bounds.values())
     if adapts and jobs is not None:

@@ -11,8 +11,8 @@ from distributed.deploy.adaptive import Adaptive
 
 from jobqueue_core.cluster.group import review_shares, slots
 from jobqueue_core.cluster.pool import Pool
-from jobqueue_core.dask_side.workload import Workload
 from jobqueue_core.fleet import MAX_JOBS, Estimate
+from jobqueue_core.tasks.workload import Workload
 
 # As in Dask's own estimate, results may fill half of the memory of the workers that stay.
 _MEMORY_PER_BYTE_OF_RESULTS = 2

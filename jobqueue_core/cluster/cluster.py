@@ -14,35 +14,38 @@ from distributed.deploy.adaptive import Adaptive
 from distributed.exceptions import WorkerStartTimeoutError
 from distributed.security import Security
 
+from jobqueue_core import dask_features as features
+from jobqueue_core import logs
 from jobqueue_core.batch.configure import new_pool_id
 from jobqueue_core.batch.explain import Evidence
-from jobqueue_core.cluster import by_address, display, forgotten, group, operations
+from jobqueue_core.cluster import display, forgotten, group
 from jobqueue_core.cluster.adapt_options import checked_order
 from jobqueue_core.cluster.adaptive import JobAdaptive, adaptive_class
 from jobqueue_core.cluster.amounts import UNITS
-from jobqueue_core.cluster.clock import now
 from jobqueue_core.cluster.context import ClusterContext
+from jobqueue_core.cluster.hosted import HostedCluster, clients_have_heard
 from jobqueue_core.cluster.network import advertised
 from jobqueue_core.cluster.pool import Pool
 from jobqueue_core.cluster.setup import set_up
 from jobqueue_core.cluster.waiting import Waiting
-from jobqueue_core.dask_side import features, logs
-from jobqueue_core.dask_side.blame import Blame
-from jobqueue_core.dask_side.dashboard import add_jobs_page
-from jobqueue_core.dask_side.deaths import Deaths
-from jobqueue_core.dask_side.drainer import Drainer
-from jobqueue_core.dask_side.hosted import HostedCluster, clients_have_heard
-from jobqueue_core.dask_side.import_path import ImportPath
-from jobqueue_core.dask_side.losses import Losses, is_not_about_a_loss
-from jobqueue_core.dask_side.park_store import ParkStore
-from jobqueue_core.dask_side.parking import Parking
-from jobqueue_core.dask_side.progress import Progress
-from jobqueue_core.dask_side.versions import check_joining_workers
-from jobqueue_core.dask_side.walltime_retries import WalltimeRetries
-from jobqueue_core.dask_side.workload import Workload
+from jobqueue_core.costs.report import ClusterReport
+from jobqueue_core.detached import operations
 from jobqueue_core.errors import ConfigError, JobqueueError
+from jobqueue_core.host.clock import now
 from jobqueue_core.model import JobRecord
-from jobqueue_core.views.report import ClusterReport
+from jobqueue_core.on_nodes.import_path import ImportPath
+from jobqueue_core.on_nodes.versions import check_joining_workers
+from jobqueue_core.results.drainer import Drainer
+from jobqueue_core.results.losses import Losses, is_not_about_a_loss
+from jobqueue_core.results.park_store import ParkStore
+from jobqueue_core.results.parking import Parking
+from jobqueue_core.security import by_address
+from jobqueue_core.tasks.blame import Blame
+from jobqueue_core.tasks.deaths import Deaths
+from jobqueue_core.tasks.progress import Progress
+from jobqueue_core.tasks.walltimes import WalltimeRetries
+from jobqueue_core.tasks.workload import Workload
+from jobqueue_core.views.dashboard import add_jobs_page
 from jobqueue_core.views.status import ClusterStatus, JobList
 
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from distributed import Scheduler
 
-from jobqueue_core.dask_side.blame import Blame
-from jobqueue_core.dask_side.drainer import Drainer
-from jobqueue_core.dask_side.features import Features
-from jobqueue_core.dask_side.parking import Parking
-from jobqueue_core.dask_side.progress import Progress
-from jobqueue_core.dask_side.walltime_retries import WalltimeRetries
-from jobqueue_core.dask_side.workload import Workload
+from jobqueue_core.dask_features import Features
+from jobqueue_core.results.drainer import Drainer
+from jobqueue_core.results.parking import Parking
+from jobqueue_core.tasks.blame import Blame
+from jobqueue_core.tasks.progress import Progress
+from jobqueue_core.tasks.walltimes import WalltimeRetries
+from jobqueue_core.tasks.workload import Workload
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from jobqueue_core.cluster.clock import now
 from jobqueue_core.cluster.pool import Pool
-from jobqueue_core.dask_side.dashboard import LOG_PATH
-from jobqueue_core.dask_side.park_store import ParkStore
-from jobqueue_core.fleet import SECONDS_PER_HOUR
+from jobqueue_core.costs.budget import SECONDS_PER_HOUR
+from jobqueue_core.host.clock import now
 from jobqueue_core.model import JobRecord
+from jobqueue_core.results.park_store import ParkStore
+from jobqueue_core.views.dashboard import LOG_PATH
 from jobqueue_core.views.status import JOBS_SHOWN, ClusterStatus, PoolStatus
 
 

@@ -13,13 +13,11 @@ from dask.utils import format_bytes
 
 from jobqueue_core.batch.client import internal_error
 from jobqueue_core.batch.explain import Evidence
-from jobqueue_core.cluster.clock import now
 from jobqueue_core.cluster.context import ClusterContext
-from jobqueue_core.cluster.departures import Departures
+from jobqueue_core.cluster.messages import Reporter
 from jobqueue_core.cluster.relocation import Relocation
-from jobqueue_core.cluster.reporter import Reporter
-from jobqueue_core.dask_side.silence import SilenceWatch
-from jobqueue_core.dask_side.workers import PoolWorkers
+from jobqueue_core.cluster.silence import SilenceWatch
+from jobqueue_core.cluster.workers import PoolWorkers
 from jobqueue_core.errors import JobqueueError
 from jobqueue_core.fleet import (
     Accepted,
@@ -42,9 +40,11 @@ from jobqueue_core.fleet import (
     StopReason,
     Submit,
 )
+from jobqueue_core.host.clock import now
 from jobqueue_core.host.executor import SerialExecutor
 from jobqueue_core.model import Failure
 from jobqueue_core.recovery.recorded import RecordedClient
+from jobqueue_core.results.departures import Departures
 
 _Answer = TypeVar("_Answer")
 

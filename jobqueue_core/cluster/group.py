@@ -6,10 +6,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jobqueue_core.cluster.clock import now
 from jobqueue_core.cluster.pool import Pool
 from jobqueue_core.errors import ConfigError, abbreviated, suggest
 from jobqueue_core.fleet import Member, SharedTarget
+from jobqueue_core.host.clock import now
 
 PoolNames = str | Sequence[str] | None
 

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from distributed.security import Security
 
-from jobqueue_core import dask_side
+from jobqueue_core import on_nodes
 from jobqueue_core.batch.template import JobTemplate
-from jobqueue_core.cluster.by_address import other_loader, users_authority
-from jobqueue_core.cluster.security import store_client_keys, worker_key_files
 from jobqueue_core.host.folder import PRELOAD, WORKER_LAUNCHER, write_private
 from jobqueue_core.jobscript.script import Contact
 from jobqueue_core.jobscript.worker_config import worker_environment
+from jobqueue_core.security.by_address import other_loader, users_authority
+from jobqueue_core.security.keys import store_client_keys, worker_key_files
 
 _PROGRAMS = {
-    name: Path(dask_side.__file__).with_name(source).read_bytes()
+    name: Path(on_nodes.__file__).with_name(source).read_bytes()
     for name, source in ((PRELOAD, "nanny_preload.py"), (WORKER_LAUNCHER, "worker_launcher.py"))
 }
 _FLAGS = {"ca_file": "--tls-ca-file", "cert": "--tls-cert", "key": "--tls-key"}

@@ -14,11 +14,11 @@ from distributed.security import Security
 
 from jobqueue_core.batch.template import JobTemplate
 from jobqueue_core.cluster.amounts import Amounts
-from jobqueue_core.cluster.clock import now
 from jobqueue_core.cluster.context import ClusterContext
 from jobqueue_core.cluster.driver import Driver
 from jobqueue_core.cluster.inputs import write_inputs
 from jobqueue_core.fleet import MAX_JOBS, Fleet, Member, SharedTarget
+from jobqueue_core.host.clock import now
 from jobqueue_core.host.executor import SerialExecutor
 from jobqueue_core.jobscript.script import Contact
 from jobqueue_core.model import JobRecord

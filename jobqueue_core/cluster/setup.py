@@ -12,15 +12,15 @@ from distributed import Scheduler
 from distributed.security import Security
 
 from jobqueue_core.batch.configure import configure_pools
-from jobqueue_core.cluster.accounting import Accounting
-from jobqueue_core.cluster.budgeting import Budgeting
 from jobqueue_core.cluster.network import scheduler_keywords
 from jobqueue_core.cluster.pool import Pool
-from jobqueue_core.cluster.security import choose_security
+from jobqueue_core.costs.bill import Accounting
+from jobqueue_core.costs.budgeting import Budgeting
 from jobqueue_core.host import transport
 from jobqueue_core.host.executor import SerialExecutor
 from jobqueue_core.options.schema import ClusterOptions
 from jobqueue_core.options.sources import Config
+from jobqueue_core.security.keys import choose_security
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 
-from jobqueue_core.cluster.clock import now
 from jobqueue_core.cluster.explaining import Explainer
 from jobqueue_core.cluster.pool import Pool
-from jobqueue_core.dask_side.workload import Workload
 from jobqueue_core.errors import JobqueueError, abbreviated
+from jobqueue_core.host.clock import now
+from jobqueue_core.tasks.workload import Workload
 from jobqueue_core.views.text import printable
 
 _WAIT_INTERVAL = 0.01

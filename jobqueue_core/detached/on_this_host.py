@@ -19,7 +19,7 @@ from jobqueue_core.detached import comparison, order
 from jobqueue_core.detached.files import ClusterFiles, Record, error_named
 from jobqueue_core.errors import ConfigError, JobqueueError
 
-OWNER, MONITOR = "jobqueue_core.cluster.owner", "jobqueue_core.detached.monitor"
+OWNER, MONITOR = "jobqueue_core.detached.owner", "jobqueue_core.detached.monitor"
 STOP_TIMEOUT = 150
 """Seconds: for a close with its default limits, and then for the job that it ran in to go."""
 LONGEST_LOOK = 20

@@ -27,7 +27,6 @@ from jobqueue_core.fleet.actions import (
     status_of,
 )
 from jobqueue_core.fleet.adapting import Estimate
-from jobqueue_core.fleet.budget import SECONDS_PER_HOUR, Budget
 from jobqueue_core.fleet.cancelling import UNCHECKED_CANCEL_ATTEMPTS
 from jobqueue_core.fleet.failures import STOPPED_UNTIL_SCALE, StopReason
 from jobqueue_core.fleet.fleet import Fleet
@@ -38,13 +37,11 @@ from jobqueue_core.fleet.snapshots import JobSnapshot, Summary, WaitingJobs
 
 __all__ = [
     "MAX_JOBS",
-    "SECONDS_PER_HOUR",
     "STOPPED_UNTIL_SCALE",
     "UNCHECKED_CANCEL_ATTEMPTS",
     "Accepted",
     "Action",
     "AskHistory",
-    "Budget",
     "Cancel",
     "Cause",
     "Confirm",

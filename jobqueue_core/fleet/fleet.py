@@ -10,6 +10,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from jobqueue_core.fleet.actions import Accepted, Action, Dismiss, Rejected, Request, Submit
 from jobqueue_core.fleet.adapting import Adapter, Estimate
+from jobqueue_core.fleet.allowance import Allowance, Spender, Spending
 from jobqueue_core.fleet.cancelling import Canceller
 from jobqueue_core.fleet.closing import CloseConfirmer
 from jobqueue_core.fleet.deadlines import DrainSchedule
@@ -20,7 +21,6 @@ from jobqueue_core.fleet.policy import Policy
 from jobqueue_core.fleet.polling import Poller
 from jobqueue_core.fleet.scaling import QUEUE_PATIENCE, Demand, Holdings, Scaler, Share
 from jobqueue_core.fleet.snapshots import JobSnapshot, Summary, WaitingJobs, by_reason, snapshot_of
-from jobqueue_core.fleet.spending import Allowance, Spender, Spending
 from jobqueue_core.fleet.states import HAS_WORKERS, Phase
 from jobqueue_core.fleet.submitting import Submitter
 from jobqueue_core.fleet.table import Job, JobTable, Usage

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from jobqueue_core.costs.report import ClusterReport
 from jobqueue_core.model import JobRecord
 from jobqueue_core.views import html, text
-from jobqueue_core.views.report import ClusterReport
 
 JOBS_SHOWN = 100
 _HEADINGS = ("Job", "Pool", "State", "Reason", "Node", "Waited", "Expected start", "Time left")

@@ -13,10 +13,10 @@ from distributed import Client
 import jobqueue_core
 from jobqueue_core import BudgetError, ConfigError, make_cluster
 from jobqueue_core.batch.configure import configure
+from jobqueue_core.costs import store
 from jobqueue_core.fleet import Submit
-from jobqueue_core.host.peers import is_from_this_user
+from jobqueue_core.security.peers import is_from_this_user
 from jobqueue_core.testing import wait_until
-from jobqueue_core.views import store
 
 MIB = 2**20
 NEVER_STARTS = {"job_script_prologue": "sleep 600"}

@@ -18,8 +18,8 @@ from jobqueue_core import (
     JobqueueError,
     connect,
 )
-from jobqueue_core.cluster.handle import RunningCluster
-from jobqueue_core.dask_side import link, relay, service
+from jobqueue_core.detached import link, relay, service
+from jobqueue_core.detached.handle import RunningCluster
 from jobqueue_core.testing import wait_until
 from jobqueue_core.version import __version__
 

@@ -12,7 +12,7 @@ import pytest
 from distributed import Client, Event, KilledWorker, wait
 
 from jobqueue_core import ConfigError, JobFailedError, JobqueueError, make_cluster
-from jobqueue_core.host.parked_file import ParkedFile
+from jobqueue_core.results.parked_file import ParkedFile
 from jobqueue_core.testing import wait_until
 
 MIB = 2**20

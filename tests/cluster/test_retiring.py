@@ -2,7 +2,7 @@
 
 import asyncio
 
-from jobqueue_core.dask_side.retiring import Retiring
+from jobqueue_core.results.retiring import Retiring
 
 
 class Scheduler:

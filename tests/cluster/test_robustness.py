@@ -10,8 +10,8 @@ import pytest
 from distributed import Client
 
 from jobqueue_core import Command, ConfigError, PluginError, hookimpl, make_cluster
+from jobqueue_core import dask_features as features
 from jobqueue_core.batch.sweep import after_owner
-from jobqueue_core.dask_side import features
 from jobqueue_core.host import transport
 from jobqueue_core.recovery import orphans
 from jobqueue_core.testing import wait_until

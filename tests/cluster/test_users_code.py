@@ -12,7 +12,7 @@ import pytest
 from distributed import Client, KilledWorker
 
 from jobqueue_core import JobFailedError
-from jobqueue_core.dask_side import users_code, versions
+from jobqueue_core.on_nodes import users_code, versions
 from jobqueue_core.testing import wait_until
 
 

@@ -6,7 +6,8 @@ import pytest
 from world import Site, World
 
 from jobqueue_core import BudgetError
-from jobqueue_core.fleet import Budget, Cause, Member, SharedTarget, Submit
+from jobqueue_core.costs.budget import Budget
+from jobqueue_core.fleet import Cause, Member, SharedTarget, Submit
 
 
 def budgeted(core_hours, *cores, queue_wait=5, can_shorten=True, **policy):

@@ -13,7 +13,7 @@ from distributed import Client, get_client, get_worker
 from distributed.security import Security
 
 from jobqueue_core import ConfigError, JobqueueError, make_cluster
-from jobqueue_core.cluster import by_address
+from jobqueue_core.security import by_address
 
 LOADER = "distributed.client.security-loader"
 OTHER_PROCESS = """

@@ -12,10 +12,10 @@ from click.testing import CliRunner
 
 from jobqueue_core import JobRecord, JobState
 from jobqueue_core.cli.main import main
-from jobqueue_core.views import store
-from jobqueue_core.views.advice import Evidence, with_advice
-from jobqueue_core.views.history import History, Sample
-from jobqueue_core.views.report import ClusterReport, PoolReport
+from jobqueue_core.costs import store
+from jobqueue_core.costs.advice import Evidence, with_advice
+from jobqueue_core.costs.history import History, Sample
+from jobqueue_core.costs.report import ClusterReport, PoolReport
 from jobqueue_core.views.status import ClusterStatus, JobList, PoolStatus
 
 GIB = 2**30

@@ -1,0 +1,1 @@
+"""Metering, the budget and the report."""

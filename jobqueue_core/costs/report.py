@@ -1,0 +1,130 @@
+"""What a cluster has cost and how well it was used: the value that ``cluster.report()`` returns."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+
+from jobqueue_core.costs.history import Plot, Sample, plot_of
+from jobqueue_core.views import html, text
+
+_NOT_ENOUGH = "Nothing to change, or not yet enough to go on."
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolReport:
+    """One pool's bill. Memory is in bytes, for one job on one node, as ``memory=`` is."""
+
+    jobs_submitted: int = 0
+    jobs_started: int = 0
+    jobs_failed: int = 0
+    """Those that could not start, crashed, or were pre-empted without time to drain."""
+    core_hours: float = 0
+    """What its jobs have held."""
+    gpu_hours: float = 0
+    queue_seconds: float = 0
+    """The mean over all jobs, including those that still wait or were cancelled first."""
+    longest_queue_seconds: float = 0
+    cpu_hours: float = 0
+    """The CPU time of the workers and their finished subprocesses."""
+    idle_core_hours: float = 0
+    """Held, but with no task to run. It includes the start and the end of each job."""
+    peak_memory: int | None = None
+    """The peaks of one job's workers, added up."""
+    memory: int | None = None
+    """What was asked for, or else what the workers were given."""
+    tasks: int = 0
+    """How many finished."""
+    repeated_tasks: int = 0
+    """Runs that a worker's end cut short, or whose result had to be computed again."""
+    repeated_core_hours: float = 0
+    suggestions: dict[str, str] = field(default_factory=dict)
+    """Options for next time, ready to be passed as keywords."""
+    advice: tuple[str, ...] = ()
+    """The same with reasons, and what is not a matter of one option."""
+
+    @property
+    def cpu_use(self) -> float:
+        """`cpu_hours` as a fraction of `core_hours`."""
+        return self.cpu_hours / self.core_hours if self.core_hours else 0
+
+    def cells(self) -> dict[str, str]:
+        """Each figure in words, under its heading."""
+        queue, longest = map(text.duration, (self.queue_seconds, self.longest_queue_seconds))
+        idle, repeated = map(text.hours, (self.idle_core_hours, self.repeated_core_hours))
+        memory = f"{text.size(self.peak_memory)} of {text.size(self.memory)}"
+        failed = f"; {self.jobs_failed} failed" if self.jobs_failed else ""
+        return {
+            "Jobs started": f"{self.jobs_started} of {self.jobs_submitted}{failed}",
+            "Core-hours": text.hours(self.core_hours),
+            "GPU-hours": text.hours(self.gpu_hours),
+            "Time in the queue": f"{queue}, at most {longest}",
+            "CPU use": f"{self.cpu_use:.0%} of the cores held",
+            "Peak memory": memory if self.peak_memory else "unknown",
+            "Idle": f"{idle} core-hours ({text.percent(self.idle_core_hours, self.core_hours)})",
+            "Done twice": f"{self.repeated_tasks} of {self.tasks} tasks, {repeated} core-hours",
+        }
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ClusterReport:
+    """A cluster's bill, as it stood at one moment. Times are in seconds since the epoch."""
+
+    name: str
+    id: str
+    state: str
+    """``running``, ``closed``, ``crashed``, or ``unknown`` if its process is on another host."""
+    started_at: float
+    as_of: float
+    max_core_hours: float | None
+    pools: dict[str, PoolReport]
+    """By name. A cluster without named pools has one, ``"default"``."""
+    history: tuple[Sample, ...] = ()
+
+    @property
+    def core_hours(self) -> float:
+        return sum(pool.core_hours for pool in self.pools.values())
+
+    @property
+    def gpu_hours(self) -> float:
+        return sum(pool.gpu_hours for pool in self.pools.values())
+
+    @property
+    def peak_memory(self) -> int | None:
+        return max((pool.peak_memory or 0 for pool in self.pools.values()), default=0) or None
+
+    @property
+    def headline(self) -> str:
+        used = f"{text.hours(self.core_hours)} core-hours"
+        if self.max_core_hours is not None:
+            used += f" of max_core_hours={self.max_core_hours:.12g}"
+        lasted = text.duration(self.as_of - self.started_at)
+        return f"{self.name} ({self.state}): {used}, in {lasted}"
+
+    @property
+    def rows(self) -> list[list[str]]:
+        """The table: a row for each figure, and a column for each pool."""
+        columns = [pool.cells() for pool in self.pools.values()]
+        figures = ([name, *(column[name] for column in columns)] for name in PoolReport().cells())
+        return [["Pool", *self.pools], *figures]
+
+    @property
+    def advice(self) -> list[str]:
+        """That of all pools."""
+        lines = [
+            f"Pool {json.dumps(name, ensure_ascii=False)}: {line}" if len(self.pools) > 1 else line
+            for name, pool in self.pools.items()
+            for line in pool.advice
+        ]
+        return lines or [_NOT_ENOUGH]
+
+    @property
+    def plot(self) -> Plot | None:
+        return plot_of(self.history)
+
+    def __repr__(self) -> str:
+        advice = "".join(f"\n  {text.printable(line)}" for line in self.advice)
+        return f"{text.printable(self.headline)}\n\n{text.table(self.rows)}\n\nNext time:{advice}"
+
+    def _repr_html_(self) -> str:
+        return html.render("report", report=self)

@@ -1,0 +1,101 @@
+"""Keeps each cluster's latest report, so that it can be read after a close or a crash.
+
+``$XDG_STATE_HOME/jobqueue/reports/<id>.json`` holds ``format``, which is 1, and the fields of
+`ClusterReport`. A later release may add fields under the same format, so unknown ones are ignored.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+from jobqueue_core.costs.history import Sample
+from jobqueue_core.costs.report import ClusterReport, PoolReport
+from jobqueue_core.errors import JobqueueError, suggest
+from jobqueue_core.host.folder import LOGS_KEPT, state_home, write_private
+from jobqueue_core.recovery.ledger import Ledger
+
+FORMAT = 1
+_STATE_BY_OWNER = {"alive": "running", "dead": "crashed", "elsewhere": "unknown"}
+
+
+def folder() -> Path:
+    return state_home() / "reports"
+
+
+def as_json(report: ClusterReport) -> dict[str, Any]:
+    totals = {name: getattr(report, name) for name in ("core_hours", "gpu_hours", "peak_memory")}
+    return {"format": FORMAT, **totals, **dataclasses.asdict(report)}
+
+
+def save(report: ClusterReport, where: Path) -> None:
+    """A full disk costs only the report."""
+    with contextlib.suppress(OSError):
+        where.mkdir(mode=0o700, exist_ok=True)
+        write_private(where / f"{report.id}.json", json.dumps(as_json(report)).encode())
+
+
+def prune(where: Path) -> None:
+    too_old = time.time() - LOGS_KEPT.total_seconds()
+    for path in where.glob("*.json"):
+        with contextlib.suppress(OSError):
+            if path.stat().st_mtime < too_old and not Ledger.of(path.stem).path.exists():
+                path.unlink()
+
+
+def find(name: str | None) -> ClusterReport:
+    """That of the latest cluster with this name or id, or of the latest of all."""
+    reports, problems = [], {}
+    for path in folder().glob("*.json"):
+        try:
+            reports.append(_load(path))
+        except JobqueueError as error:
+            problems[path.stem] = str(error)
+    if chosen := [report for report in reports if name in (None, report.name, report.id)]:
+        return _as_it_stands(max(chosen, key=lambda report: report.started_at))
+    if name in problems:
+        raise JobqueueError(problems[name])
+    words = "No cluster has left a report."
+    if name is not None:
+        hint = suggest(name, (report.name for report in reports))
+        words = f"No cluster named {name!r} has left a report.{hint}"
+    raise JobqueueError("\n".join([words, *problems.values()]))
+
+
+def _load(path: Path) -> ClusterReport:
+    try:
+        stored = json.loads(path.read_text())
+        if stored["format"] != FORMAT:
+            raise JobqueueError(
+                f"{path} has format {stored['format']!r}, and this release reads {FORMAT}. "
+                "Upgrade jobqueue-core."
+            )
+        stored["history"] = tuple(Sample(*sample) for sample in stored["history"])
+        stored["pools"] = {
+            name: PoolReport(**_known(PoolReport, pool | {"advice": tuple(pool["advice"])}))
+            for name, pool in stored["pools"].items()
+        }
+        return ClusterReport(**_known(ClusterReport, stored))
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise JobqueueError(f"Cannot read {path}: {error!r}") from error
+
+
+def _known(kind: type, stored: dict[str, Any]) -> dict[str, Any]:
+    return {
+        each.name: stored[each.name] for each in dataclasses.fields(kind) if each.name in stored
+    }
+
+
+def _as_it_stands(report: ClusterReport) -> ClusterReport:
+    """A cluster that crashed could not say so."""
+    if report.state != "running":
+        return report
+    try:
+        state = _STATE_BY_OWNER[Ledger.of(report.id).owner()]
+    except JobqueueError:  # The watchdog has removed the ledger.
+        state = "crashed"
+    return dataclasses.replace(report, state=state)

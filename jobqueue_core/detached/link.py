@@ -1,0 +1,194 @@
+"""A handle's end of the connection to the cluster's owner. `service.py` has the protocol."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import itertools
+import logging
+import pickle
+from collections.abc import Coroutine, Mapping
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import cloudpickle
+from distributed.comm.core import Comm, connect
+from distributed.core import send_recv
+from distributed.objects import SchedulerInfo
+from distributed.security import Security
+from distributed.utils import LoopRunner
+
+from jobqueue_core import logs
+from jobqueue_core.detached import relay
+from jobqueue_core.detached.service import ATTACH, PROTOCOL
+from jobqueue_core.errors import JobqueueError
+from jobqueue_core.version import __version__
+
+_Value = TypeVar("_Value")
+
+CONNECT_TIMEOUT = 10
+# Seconds between two questions to an owner that sends no news by itself.
+_POLL_INTERVAL = 0.5
+
+_last_shown: dict[str, int] = {}
+"""By Dask scheduler, the latest message. A cell that is run again makes a second handle."""
+
+
+@functools.cache
+def shared_loop(purpose: str) -> Any:
+    """Handles are dropped without a close, so none may own a thread."""
+    runner = LoopRunner()
+    runner.start()
+    return runner.loop
+
+
+def in_background(work: Coroutine[Any, Any, _Value]) -> Future[_Value]:
+    """On a loop that no client uses, so that any thread may wait for it."""
+    return asyncio.run_coroutine_threadsafe(work, shared_loop("links").asyncio_loop)
+
+
+class Link:
+    """Its coroutines run `in_background`. It does not refer to its handle, which can be freed."""
+
+    def __init__(self, name: str, address: str, security: Security) -> None:
+        self._name, self.address = name, address
+        self._arguments = security.get_connection_args("client")
+        self.info = SchedulerInfo(workers={})
+        self.greeting: Mapping[str, Any] = {}
+        """Empty if the owner is of a release that sends none."""
+        self.why_closed = ""
+        self._ids = itertools.count()
+        self._replies: dict[int, asyncio.Future[Mapping[str, Any]]] = {}
+        self._tasks: list[asyncio.Task[None]] = []
+        self._expects_end = False
+
+    @property
+    def takes_calls(self) -> bool:
+        return self.greeting.get("protocol") == PROTOCOL
+
+    @property
+    def versions(self) -> str:
+        theirs = self.greeting.get("version", "of an earlier release")
+        return (
+            f"The cluster {self._name!r} runs jobqueue-core {theirs}, and this process has "
+            f"{__version__}"
+        )
+
+    async def open(self) -> None:
+        """Raises `OSError` if nothing answers."""
+        self._comm = comm = await self._connect()
+        try:
+            # An operation that it lacks would put a traceback in the owner's log.
+            if await send_recv(comm, op="get_metadata", keys=[ATTACH], default=False):
+                self.greeting = await send_recv(comm, op=ATTACH, protocol=PROTOCOL)
+            self._take(await (comm.read() if self.takes_calls else self._identity()))
+        except BaseException:
+            comm.abort()
+            raise
+        self.while_open(self._follow())
+
+    def while_open(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.append(asyncio.create_task(work))
+
+    async def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, list[str]]:
+        """The value of one of the cluster's methods or attributes, and the warnings it gave."""
+        if self.why_closed:
+            raise JobqueueError(self.why_closed)
+        if not self.takes_calls:
+            raise JobqueueError(f"{self.versions}. Use the same version for {name}.")
+        call, number = cloudpickle.dumps((name, args, kwargs)), next(self._ids)
+        self._replies[number] = asyncio.get_running_loop().create_future()
+        try:
+            await self._send({"id": number, "call": call})
+            reply = await self._replies[number]
+        except asyncio.CancelledError:
+            await self._send({"cancel": number})
+            raise
+        finally:
+            del self._replies[number]
+        try:
+            error, value = pickle.loads(reply["outcome"])
+        except Exception as problem:
+            message = f"{self.versions}, which cannot read its answer to {name}: {problem!r}."
+            raise JobqueueError(message) from problem
+        if error:
+            raise error
+        return value, reply["warnings"]
+
+    async def ask(self, operation: str, **message: Any) -> Any:
+        """One of the Dask scheduler's own operations, on a connection of its own."""
+        comm = await self._connect()
+        try:
+            return await send_recv(comm, op=operation, **message)
+        finally:
+            await comm.close()
+
+    async def end_cluster(self) -> None:
+        """Return once the owner has hung up. One that takes calls ends its jobs before that."""
+        if self.why_closed:
+            raise JobqueueError(self.why_closed)
+        self.expect_end()
+        with contextlib.suppress(OSError, JobqueueError):
+            await (self.call("close") if self.takes_calls else self.ask("terminate"))
+
+    def expect_end(self) -> None:
+        self._expects_end = True
+
+    async def relay_dashboard(self, listener: Any) -> None:
+        self.while_open(relay.from_browsers(listener, self._connect))
+
+    async def close(self, why: str) -> None:
+        if self.why_closed:
+            return
+        self.why_closed = why
+        self.info = SchedulerInfo(self.info, workers={})
+        for reply in self._replies.values():
+            if not reply.done():
+                reply.set_exception(JobqueueError(why))
+        self._comm.abort()
+        for task in self._tasks:
+            task.cancel()
+
+    async def _connect(self) -> Comm:
+        comm: Comm = await connect(self.address, CONNECT_TIMEOUT, **self._arguments)
+        return comm
+
+    async def _send(self, message: Mapping[str, Any]) -> None:
+        with contextlib.suppress(OSError):  # `_follow` notices that too, and fails every call.
+            await self._comm.write(message)
+
+    async def _identity(self) -> dict[str, Any]:
+        return {"info": await send_recv(self._comm, op="identity", n_workers=-1)}
+
+    async def _follow(self) -> None:
+        news: Mapping[str, Any] = {}
+        try:
+            while not news.get("closed"):
+                if self.takes_calls:
+                    news = await self._comm.read()
+                else:
+                    await asyncio.sleep(_POLL_INTERVAL)
+                    news = await self._identity()
+                self._take(news)
+            why = f"The cluster {self._name!r} has ended."
+        except OSError:
+            why = (
+                f"The connection to the cluster {self._name!r} is lost. If it still runs, the "
+                "call that made this handle attaches to it again."
+            )
+        if not self._expects_end:
+            logs.tell_user(logging.WARNING, why)
+        await self.close(why)
+
+    def _take(self, news: Mapping[str, Any]) -> None:
+        if "info" in news:
+            self.info = SchedulerInfo(news["info"])
+        for serial, level, text in news.get("messages", ()):
+            if serial > _last_shown.get(self.info["id"], 0):
+                _last_shown[self.info["id"]] = serial
+                logs.tell_user(level, text)
+        if "reply" in news:
+            waiting = self._replies.get(news["reply"]["id"])
+            if waiting and not waiting.done():
+                waiting.set_result(news["reply"])

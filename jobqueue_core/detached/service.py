@@ -1,0 +1,176 @@
+"""The owner's end of the connection to each handle, through the Dask scheduler's port.
+
+A handle sends `ATTACH`, and is told our `PROTOCOL` and version. From then on it sends calls, each
+with an ``id`` and a pickled ``call``, or ``cancel`` and an id. We send whatever is new, as any of
+``info`` (the ``scheduler_info``), ``messages``, ``reply`` and ``closed``. Since all share one
+connection, a reply never arrives before the warnings and the workers that it speaks of.
+
+New keys and new methods need no new `PROTOCOL`: an older peer ignores or refuses them by itself.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import collections
+import contextlib
+import inspect
+import itertools
+import logging
+import pickle
+import socket
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from distributed import Scheduler, SchedulerPlugin
+from distributed.comm.core import Comm
+from distributed.core import Status
+
+from jobqueue_core.detached import relay
+from jobqueue_core.errors import JobqueueError
+from jobqueue_core.version import __version__
+
+PROTOCOL = 1
+ATTACH = "jobqueue_attach"
+"""The operation, and the key in Dask's metadata which says that there is one."""
+
+# Seconds between two looks for news to send.
+_NEWS_INTERVAL = 0.2
+# Seconds that a close waits for the handles to hang up, and between two looks.
+_TO_HANG_UP, _HANG_UP_INTERVAL = 1, 0.01
+_UNHEARD_KEPT = 20
+
+Message = tuple[int, int, str]
+"""A serial number, a level of `logging`, and the text."""
+
+
+class Service(SchedulerPlugin):
+    """Answers the calls of all handles, and passes the cluster's messages on to them."""
+
+    def __init__(self) -> None:
+        self.keeps_unheard = False
+        """Whether warnings that no handle has heard wait for the next."""
+        self.notice: Message | None = None
+        """A warning that holds until the end, so that every later handle gets it too."""
+        self.last_call = time.monotonic()
+        self._serials = itertools.count(1)
+        self._unheard: collections.deque[Message] = collections.deque(maxlen=_UNHEARD_KEPT)
+        self._peers: set[_Peer] = set()
+
+    def serve(
+        self,
+        scheduler: Scheduler,
+        find: Callable[[str], Callable[..., Any]],
+        info: Callable[[], Mapping[str, Any]],
+        dashboard: tuple[str, int],
+    ) -> None:
+        """``find`` gives the function for a name that a handle calls."""
+        self._find, self._info, self._dashboard = find, info, dashboard
+        scheduler.handlers[ATTACH] = self._attend
+        scheduler.set_metadata([ATTACH], True)
+        scheduler.handlers[relay.OPERATION] = self._relay
+        scheduler.add_plugin(self, name="jobqueue-handles")
+
+    def tell(self, level: int, text: str) -> Message:
+        """Any thread may call it."""
+        message = next(self._serials), level, text
+        peers = list(self._peers)
+        for peer in peers:
+            peer.messages.append(message)
+        if not peers and self.keeps_unheard and level >= logging.WARNING:
+            self._unheard.append((message[0], level, f"At {time.strftime('%a %H:%M')}: {text}"))
+        return message
+
+    def restart(self, scheduler: Scheduler) -> None:
+        scheduler.set_metadata([ATTACH], True)  # Dask has just cleared it.
+
+    async def before_close(self) -> None:
+        for peer in list(self._peers):
+            await peer.send(closed=True)
+        # A client whose handle has not yet heard would try to connect again.
+        deadline = time.monotonic() + _TO_HANG_UP
+        while self._peers and time.monotonic() < deadline:
+            await asyncio.sleep(_HANG_UP_INTERVAL)
+
+    async def _attend(self, comm: Comm, protocol: int, **newer_keys: Any) -> Status:
+        version, host = __version__, socket.gethostname()
+        await comm.write(
+            {"protocol": PROTOCOL, "version": version, "host": host, "dashboard": self._dashboard}
+        )
+        if protocol != PROTOCOL:
+            return Status.dont_reply
+        while "id" not in self._info():  # Its ledger shows a cluster that is still starting.
+            await asyncio.sleep(_NEWS_INTERVAL)
+        peer = _Peer(comm, self._info)
+        missed = {message[0]: message for message in [*filter(None, [self.notice]), *self._unheard]}
+        peer.messages.extend(sorted(missed.values()))
+        self._unheard.clear()
+        self._peers.add(peer)
+        tasks: dict[int | None, asyncio.Task[None]] = {None: asyncio.create_task(peer.follow())}
+        try:
+            with contextlib.suppress(OSError):
+                while True:
+                    request = await comm.read()
+                    tasks = {key: task for key, task in tasks.items() if not task.done()}
+                    if "call" in request:
+                        tasks[request["id"]] = asyncio.create_task(self._answer(peer, request))
+                    elif request.get("cancel") in tasks:
+                        tasks[request["cancel"]].cancel()
+        finally:
+            self._peers.discard(peer)
+            for task in tasks.values():  # Or a wait for workers would count as use for ever.
+                task.cancel()
+        return Status.dont_reply
+
+    async def _answer(self, peer: _Peer, request: Mapping[str, Any]) -> None:
+        self.last_call = time.monotonic()
+        caught: list[warnings.WarningMessage] = []
+        try:
+            name, args, kwargs = pickle.loads(request["call"])
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                value = self._find(name)(*args, **kwargs)
+            outcome = pickle.dumps((None, await value if inspect.isawaitable(value) else value))
+        except Exception as error:
+            outcome = _pickled_error(error)
+        said = [str(warning.message) for warning in caught]
+        await peer.send(reply={"id": request["id"], "outcome": outcome, "warnings": said})
+
+    async def _relay(self, comm: Comm, is_users: bool) -> Status:
+        await relay.to_server(comm, *self._dashboard, is_users=is_users)
+        return Status.dont_reply
+
+
+class _Peer:
+    """One handle, and what it has yet to be sent."""
+
+    def __init__(self, comm: Comm, info: Callable[[], Mapping[str, Any]]) -> None:
+        self._comm, self._info = comm, info
+        self._workers_sent: set[str] | None = None
+        self.messages: collections.deque[Message] = collections.deque()
+
+    async def follow(self) -> None:
+        while True:
+            await self.send()
+            await asyncio.sleep(_NEWS_INTERVAL)
+
+    async def send(self, **news: Any) -> None:
+        info = self._info()
+        if info["workers"].keys() != self._workers_sent:
+            self._workers_sent = set(info["workers"])
+            news["info"] = {**info, "workers": dict(info["workers"])}
+        if self.messages:
+            news["messages"] = [self.messages.popleft() for _ in range(len(self.messages))]
+        if news:
+            with contextlib.suppress(OSError):  # The reader notices that too.
+                await self._comm.write(news)
+
+
+def _pickled_error(error: Exception) -> bytes:
+    try:
+        pickled = pickle.dumps((error, None))
+        pickle.loads(pickled)
+    except Exception:
+        return pickle.dumps((JobqueueError(repr(error)), None))
+    return pickled

@@ -1,0 +1,1 @@
+"""Keeping results when jobs leave."""

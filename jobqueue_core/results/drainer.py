@@ -1,0 +1,162 @@
+"""Takes a job's workers out of the cluster without losing their work."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+
+from distributed import Scheduler
+from distributed.core import Status
+from distributed.scheduler import TaskState, WorkerState
+
+from jobqueue_core.dask_features import PAUSING, QUICK_EXIT, Features
+from jobqueue_core.results.losses import Losses
+from jobqueue_core.results.parking import Parking
+from jobqueue_core.results.pausing import TaskReclaimer
+from jobqueue_core.results.retiring import Retiring
+from jobqueue_core.tasks.workload import stimulus
+
+_CHECK_INTERVAL = 0.1
+# While no worker can take a job's results, or a copy has failed.
+_RETRY_INTERVAL = 0.5
+# Seconds between two visits to all of a job's results, while they are being copied.
+_BETWEEN_LOOKS = 1
+_REMOVALS_REMEMBERED = 10_000
+
+JobWorkers = Callable[[], list[WorkerState]]
+"""Gives the workers that one job has at that moment. A nanny may restart one during a drain."""
+
+
+class Drainer:
+    """Drains and shuts down the jobs of all pools."""
+
+    def __init__(
+        self, scheduler: Scheduler, features: Features, parking: Parking, losses: Losses
+    ) -> None:
+        self._scheduler, self._features = scheduler, features
+        self._parking, self._losses = parking, losses
+        self._reclaimer = TaskReclaimer(scheduler, features)
+        self._retiring = Retiring(scheduler)
+        self._removed: deque[str] = deque(maxlen=_REMOVALS_REMEMBERED)
+
+    async def finish_tasks(self, workers: JobWorkers, may_wait: Callable[[], bool]) -> None:
+        """Stop new tasks, and let running ones finish."""
+        asked_at: dict[str, float] = {}
+        while any(ws.processing for ws in self._paused(workers)) and may_wait():
+            for ws in workers():
+                if asked_at.get(ws.address) != ws.last_seen:  # Once for each heartbeat.
+                    asked_at[ws.address] = ws.last_seen
+                    self._reclaimer.ask(ws)
+            await asyncio.sleep(_CHECK_INTERVAL)
+
+    async def save_results(
+        self, workers: JobWorkers, seconds_left: Callable[[], float], may_wait: Callable[[], bool]
+    ) -> None:
+        """Give them to other workers, or else park them. ``may_wait`` for a worker to come."""
+        while self._at_risk(workers) and seconds_left() > 0:
+            await self._hand_over(workers, seconds_left)
+            could_park_more = await self._park(workers, seconds_left)
+            if not self._at_risk(workers) or not (could_park_more or may_wait()):
+                return
+            await asyncio.sleep(_RETRY_INTERVAL)
+
+    def would_lose_work(self, workers: JobWorkers) -> bool:
+        return any(ws.processing for ws in workers()) or bool(self._at_risk(workers))
+
+    async def shut_down(self, workers: JobWorkers, why_lost: str | None = None) -> None:
+        """``why_lost`` is what to tell the user of any results that go with them."""
+        scheduler = self._scheduler
+        for ws in self._paused(workers):
+            if why_lost is not None:
+                self._losses.expect(ws.address, why_lost)
+            if self._features.has(QUICK_EXIT):
+                # Dask's own close would wait half a minute for tasks that nobody will collect.
+                message = {"op": "close", "reason": "jobqueue-dismissed", "executor_wait": False}
+                scheduler.worker_send(ws.address, message)
+            else:
+                scheduler.close_worker(ws.address)
+            if ws.processing or ws.has_what:
+                await self._remove(ws)
+
+    async def evict(self, workers: JobWorkers) -> None:
+        """Do not wait for them to leave, since they may be frozen."""
+        await self.shut_down(workers)
+        for ws in workers():
+            await self._remove(ws)
+
+    def is_worth_logging(self, record: logging.LogRecord) -> bool:
+        """The last heartbeat of a worker that we removed can cross our message to it."""
+        if "unregistered worker" not in str(record.msg):
+            return True
+        text = record.getMessage()
+        return not any(repr(address) in text for address in list(self._removed))
+
+    def _paused(self, workers: JobWorkers) -> list[WorkerState]:
+        """The job's workers, after any that still took tasks have been stopped from doing so."""
+        current = workers()
+        for ws in current:
+            if ws.status in (Status.running, Status.paused) and self._features.has(PAUSING):
+                status, cause = Status.closing_gracefully, stimulus()
+                self._scheduler.handle_worker_status_change(status, ws, cause)
+                message = {
+                    "op": "worker-status-change",
+                    "status": status.name,
+                    "stimulus_id": cause,
+                }
+                self._scheduler.worker_send(ws.address, message)
+        return current
+
+    async def _remove(self, ws: WorkerState) -> None:
+        # As "expected", so that no task is blamed for killing it.
+        self._removed.append(ws.address)
+        await self._scheduler.remove_worker(
+            ws.address, stimulus_id=stimulus(), expected=True, close=False
+        )
+
+    def _at_risk(self, workers: JobWorkers) -> dict[str, list[TaskState]]:
+        """Results by worker. Dask would be content with a copy on another that is leaving."""
+        leaving = self._paused(workers)
+        staying = self._scheduler.running.difference(leaving)
+
+        def is_safe(ts: TaskState) -> bool:
+            return self._parking.has(ts) or not staying.isdisjoint(ts.who_has or ())
+
+        held = {
+            ws.address: [ts for ts in ws.has_what if not (ts.actor or is_safe(ts))]
+            for ws in leaving
+        }
+        return {address: results for address, results in held.items() if results}
+
+    async def _hand_over(self, workers: JobWorkers, seconds_left: Callable[[], float]) -> None:
+        scheduler = self._scheduler
+        # Dask refuses to retire a worker that holds an actor.
+        at_risk = self._at_risk(workers)
+        holders = [each for each in at_risk if not scheduler.workers[each].actors]
+        if not holders or not scheduler.running.difference(workers()):
+            return
+        # The other workers may be full or frozen, so some of the time is kept for parking.
+        kept = 0 if self._parking.obstacle() else seconds_left() / 2
+        results = sum(len(at_risk[each]) for each in holders)
+        batch = self._retiring.copy_from(holders, results, seconds_left() - kept)
+        look_at = time.monotonic() + _BETWEEN_LOOKS
+        while not batch.ended.done() and seconds_left() > kept:
+            await asyncio.wait([batch.ended], timeout=_CHECK_INTERVAL)
+            if batch.has_begun and time.monotonic() >= look_at:  # Others in it may take longer.
+                if not self._at_risk(workers):
+                    return
+                look_at = time.monotonic() + _BETWEEN_LOOKS
+
+    async def _park(self, workers: JobWorkers, seconds_left: Callable[[], float]) -> bool:
+        """Returns whether another attempt could park more."""
+        at_risk = self._at_risk(workers)
+        copying = asyncio.gather(*(self._parking.park(*each) for each in at_risk.items()))
+        try:
+            while not copying.done() and seconds_left() > 0 and workers():
+                await asyncio.wait([copying], timeout=_CHECK_INTERVAL)
+            return copying.done() and any(copying.result())
+        finally:
+            copying.cancel()
+            copying.add_done_callback(lambda done: done.cancelled() or done.exception())

@@ -1,0 +1,1 @@
+"""Keys, TLS, and who may read an HTTP port."""

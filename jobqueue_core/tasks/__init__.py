@@ -1,0 +1,1 @@
+"""What tasks need, and who is to blame when a worker dies."""
