@@ -121,3 +121,18 @@ def test_a_directive_does_not_get_around_the_example_sites_rule(install, directi
     install(example.read_text(), "mysite")
     with pytest.raises(ConfigError, match="at most 12 hours"):
         Bench("mysite", gpus=1, job_extra_directives=[directive])
+
+
+@pytest.mark.parametrize(("scheduler", "answer"), [("slurm", "4"), ("htcondor", "4.0 - 4.0")])
+def test_commands_can_be_replaced_and_added_to(scheduler, answer):
+    bench = Bench(
+        scheduler,
+        submit_command="'/my site/submit' -x",
+        submit_command_extra=["-spool"],
+        cancel_command="remove",
+        cancel_command_extra="-now",
+    )
+    bench.submit(answer)
+    assert bench.commands[0].argv[:3] == ["/my site/submit", "-x", "-spool"]
+    bench.cancel(["4"], "")
+    assert bench.commands[0].argv == ["remove", "-now", "4"]

@@ -5,7 +5,7 @@ import re
 import subprocess
 
 import pytest
-from migration import differences, generated, totals
+from compat import differences, generated, totals
 
 from jobqueue_core.batch.configure import configure
 from jobqueue_core.jobscript.script import Contact

@@ -31,7 +31,7 @@ def requests(scheduler, own=(), **options):
 
 
 def test_an_array_is_rerunnable_whatever_the_sites_default():
-    seen = load_transcripts(Path(__file__).with_name("busy_site.jsonl"))
+    seen = load_transcripts(Path(__file__).with_name("statuses.jsonl"))
     accepted, bench = seen["-r n by default: an array with -r y"], Bench("pbs")
     assert bench.submit(accepted, jobs=2).ids == ("0[1].node1", "0[2].node1")
     assert bench.commands[0].argv[-5:-1] == accepted.command.argv[-4:]

@@ -1,0 +1,48 @@
+"""A Dask that lacks a private name loses one feature."""
+
+import logging
+
+import distributed.core
+from distributed import Client
+
+from jobqueue_core import dask_features as features
+from jobqueue_core.testing import wait_until
+
+FEATURES = {n: f for n, f in vars(features).items() if isinstance(f, features.Feature)}
+
+
+def test_the_installed_dask_has_every_name_that_we_use(start):
+    cluster = start()
+    # The menu's module needs Bokeh.
+    needed = FEATURES.keys() - {"JOBS_MENU"}
+    assert [name for name in needed if not cluster._features.has(FEATURES[name])] == []
+
+
+def compute_across_a_drain(cluster):
+    with Client(cluster) as client:
+        client.wait_for_workers(1)
+        data = client.scatter("kept")
+        cluster.scale(jobs=2)
+        cluster.scale_down(cluster.jobs[0].workers)
+        wait_until(lambda: cluster.jobs[0].ended_at)
+        cluster.adapt(maximum_jobs=1, interval="100ms")
+        assert client.submit(str.upper, data).result() == "KEPT"
+        assert cluster.dashboard_link.startswith("http")
+        assert "Core-hours" in cluster._repr_html_()
+    cluster.close()
+    assert all(job.ended_at for job in cluster.jobs)
+
+
+def test_a_name_that_dask_has_dropped_turns_off_one_feature(start, monkeypatch, caplog):
+    monkeypatch.setattr(distributed.core, "has_keyword", distributed.core.has_keyword.__wrapped__)
+    compute_across_a_drain(start(n_workers=1))
+    (warning,) = [r.message for r in caplog.records if r.levelno >= logging.WARNING]
+    assert "a closed cluster may stay in memory: it lacks distributed.core.has_keyword" in warning
+
+
+def test_a_cluster_works_with_every_feature_turned_off(start, monkeypatch, caplog):
+    monkeypatch.setattr(features.Features, "_exists", lambda *_: False)
+    compute_across_a_drain(start(n_workers=1, resources={"a": 1}))
+    warnings = [r.message for r in caplog.records if r.name == "jobqueue"]
+    assert all("it lacks" in warning for warning in warnings)
+    assert len(set(warnings)) == len(warnings) > 8
