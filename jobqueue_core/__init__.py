@@ -16,6 +16,7 @@ from jobqueue_core.errors import (
     SubmitError,
 )
 from jobqueue_core.hookspecs import hookimpl
+from jobqueue_core.lazy import on_first_use
 from jobqueue_core.model import (
     Bytes,
     Command,
@@ -34,8 +35,10 @@ from jobqueue_core.model import (
 from jobqueue_core.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from jobqueue_core.cluster.cluster import JobqueueCluster
-    from jobqueue_core.detached.handle import RunningCluster
+    from jobqueue_core.cluster import JobqueueCluster
+    from jobqueue_core.detached import RunningCluster
+else:
+    __getattr__ = on_first_use(__name__, JobqueueCluster="cluster")
 
 __all__ = [
     "BudgetError",
@@ -76,8 +79,7 @@ def make_cluster(scheduler: str | None = None, /, **options: Any) -> JobqueueClu
     With ``detach=True`` or a ``scheduler_job``, the cluster outlives this process, and the same
     call attaches to it again. Then ``shutdown()`` ends it, and ``close()`` only disconnects.
     """
-    from jobqueue_core.cluster.cluster import JobqueueCluster
-    from jobqueue_core.detached.handle import handle_if_detached
+    from jobqueue_core.cluster import JobqueueCluster, handle_if_detached
 
     if handle := handle_if_detached(scheduler, options):
         return cast("JobqueueCluster", handle)  # It has the same methods.
@@ -89,17 +91,8 @@ def connect(name: str, *, shutdown_on_close: bool = True) -> RunningCluster:
 
     The handle's ``close()`` ends that cluster, unless ``shutdown_on_close`` is false.
     """
-    from jobqueue_core.detached.handle import RunningCluster
+    from jobqueue_core.detached import RunningCluster
 
     handle = RunningCluster.from_name(name)
     handle.shutdown_on_close = shutdown_on_close
     return handle
-
-
-def __getattr__(name: str) -> Any:
-    # Importing distributed takes most of a second, and plugins have no need of it.
-    if name == "JobqueueCluster":
-        from jobqueue_core.cluster.cluster import JobqueueCluster
-
-        return JobqueueCluster
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

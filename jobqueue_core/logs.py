@@ -1,17 +1,39 @@
-"""Keeps Dask's log quiet while a cluster is open, and puts it back afterwards."""
+"""A cluster's messages to its user, and keeping Dask's own log quiet while it is open."""
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
+import datetime
 import logging
 import threading
 from collections.abc import Callable, Iterator
+
+_LINES_KEPT = 1000
 
 _lock = threading.Lock()
 # The level that each open cluster asked for, the newest last.
 _asked: list[int] = []
 _quietened: set[logging.Handler] = set()
+
+
+class ClusterLog:
+    """Shows each message, keeps the latest for ``get_logs()``, and passes them to listeners."""
+
+    def __init__(self) -> None:
+        self.lines: list[tuple[datetime.datetime, str]] = []
+        self.listeners: list[Callable[[int, str], object]] = []
+
+    def record(self, level: int, message: str) -> None:
+        tell_user(level, message)
+        if level >= logging.INFO:
+            for listener in self.listeners:
+                listener(level, message)
+            self.lines.append((datetime.datetime.now(), message))
+            del self.lines[:-_LINES_KEPT]
+
+    def warn(self, message: str) -> None:
+        self.record(logging.WARNING, message)
 
 
 @contextlib.contextmanager

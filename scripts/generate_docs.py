@@ -103,11 +103,10 @@ def api_reference():
     yield from documented("compat/classes.py", "cluster_classes".__eq__)
     yield "## Clusters\n"
     yield from documented("cluster/cluster.py", "JobqueueCluster".__eq__)
-    yield from documented("dask_side/hosted.py", "HostedCluster".__eq__, heading=False)
-    yield from documented("cluster/handle.py", "RunningCluster".__eq__)
+    yield from documented("detached/handle.py", "RunningCluster".__eq__)
     yield "## What they return\n"
     yield from documented("model.py", {"JobRecord", "JobState"}.__contains__)
-    yield from documented("views/report.py", lambda name: True)
+    yield from documented("costs/report.py", lambda name: True)
     yield "## Errors\n"
     yield from documented("errors.py", lambda name: name.endswith("Error"))
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from distributed import Scheduler
 from distributed.deploy import Adaptive, Cluster
+from private_names import FEATURES
 
 import jobqueue_core
-from jobqueue_core import dask_features as features
 from jobqueue_core import hookspecs
 from jobqueue_core.plugins.answers import CHECKS
 
@@ -20,7 +20,32 @@ CORE = sorted((ROOT / "jobqueue_core").rglob("*.py"))
 PLUGINS = sorted(
     [*ROOT.glob("plugins/*/jobqueue_*/**/*.py"), *ROOT.glob("jobqueue_core/local/*.py")]
 )
-# Importing anything else of distributed is for dask_side alone.
+# The modules that may use private or undocumented names of Dask and tornado.
+MAY_USE_PRIVATE_NAMES = {
+    "cluster": ["cluster", "silence", "workers"],
+    "costs": ["meter", "worker_metrics"],
+    "detached": ["handle", "link", "relay", "service"],
+    "on_nodes": ["import_path", "shipping", "users_code", "versions", "worker_launcher"],
+    "results": [
+        "departures",
+        "drainer",
+        "losses",
+        "park_store",
+        "parking",
+        "pausing",
+        "retiring",
+        "wire",
+    ],
+    "security": ["tls", "tls_errors"],
+    "tasks": ["blame", "deaths", "progress", "walltimes", "workload"],
+    "views": ["dashboard", "notebook"],
+}
+LISTED = [
+    ROOT / "jobqueue_core" / folder / f"{name}.py"
+    for folder, names in MAY_USE_PRIVATE_NAMES.items()
+    for name in names
+]
+# All that the other modules may import.
 PUBLIC_DASK = {
     "distributed.Client",
     "distributed.Scheduler",
@@ -83,14 +108,14 @@ def private_names_of_dask():
 
 
 def listed_names():
-    tables = [each.names for each in vars(features).values() if isinstance(each, features.Feature)]
+    tables = [feature.names for feature in FEATURES.values()]
     return {part for table in tables for name in table for part in re.split("[:.]", name)}
 
 
-def test_dasks_private_names_stay_in_one_folder():
-    outside = [path for path in (*CORE, *PLUGINS) if path.parent.name != "dask_side"]
+def test_dasks_private_names_stay_in_the_listed_modules():
+    outside = [path for path in (*CORE, *PLUGINS) if path not in LISTED]
     imported = {name for path in outside for name in imports(path)}
-    assert {name for name in imported if name.startswith("distributed")} <= PUBLIC_DASK
+    assert {name for name in imported if name.startswith(("distributed", "tornado"))} <= PUBLIC_DASK
     private = private_names_of_dask()
     assert not [(path.name, n) for path in outside for n in names_in(path) if n in private]
     # Of the Dask scheduler itself, the rest of the core reads only where it listens.
@@ -103,7 +128,7 @@ def test_dasks_private_names_stay_in_one_folder():
 
 
 def test_each_private_name_that_is_used_is_listed_with_its_reason():
-    used = {n for path in CORE if path.parent.name == "dask_side" for n in names_in(path)}
+    used = {n for path in LISTED for n in names_in(path)}
     assert "_start" in used
     assert used & private_names_of_dask() <= listed_names()
 

@@ -4,18 +4,18 @@ import logging
 
 import distributed.core
 from distributed import Client
+from private_names import FEATURES
 
-from jobqueue_core import dask_features as features
+from jobqueue_core.dask_features import Features
 from jobqueue_core.testing import wait_until
-
-FEATURES = {n: f for n, f in vars(features).items() if isinstance(f, features.Feature)}
 
 
 def test_the_installed_dask_has_every_name_that_we_use(start):
     cluster = start()
+    features = Features(print, cluster=cluster, scheduler=cluster.scheduler)
     # The menu's module needs Bokeh.
     needed = FEATURES.keys() - {"JOBS_MENU"}
-    assert [name for name in needed if not cluster._features.has(FEATURES[name])] == []
+    assert [name for name in needed if not features.has(FEATURES[name])] == []
 
 
 def compute_across_a_drain(cluster):
@@ -41,7 +41,7 @@ def test_a_name_that_dask_has_dropped_turns_off_one_feature(start, monkeypatch, 
 
 
 def test_a_cluster_works_with_every_feature_turned_off(start, monkeypatch, caplog):
-    monkeypatch.setattr(features.Features, "_exists", lambda *_: False)
+    monkeypatch.setattr(Features, "_exists", lambda *_: False)
     compute_across_a_drain(start(n_workers=1, resources={"a": 1}))
     warnings = [r.message for r in caplog.records if r.name == "jobqueue"]
     assert all("it lacks" in warning for warning in warnings)

@@ -8,14 +8,13 @@ import shlex
 import shutil
 import socket
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from jobqueue_core.batch.client import BatchClient
 from jobqueue_core.cli import output
-from jobqueue_core.detached.files import ClusterFiles, Record
+from jobqueue_core.detached import scheduler_jobs
 from jobqueue_core.errors import JobqueueError, suggest
 from jobqueue_core.fleet import Rejected, status_of
 from jobqueue_core.host.ssh import Ssh
@@ -45,23 +44,8 @@ def ps(as_json: bool) -> None:
     # Each pool has a ledger. A cluster gets one row without a job, if none of them has any.
     listed = {(row["cluster"], row["host"], row["owner"]) for row in rows}
     rows += [row for key, row in clusters.items() if key not in listed]
-    output.show(_COLUMNS, [*_scheduler_jobs(), *rows], as_json=as_json)
-
-
-def _scheduler_jobs() -> Iterator[dict[str, Any]]:
-    """As their monitors last saw them. One that waits has no ledger yet."""
-    for files in ClusterFiles.all():
-        job = files.read(Record.JOB) or {}
-        if "id" in job and not files.has(Record.ENDING):
-            reason = ": ".join(filter(None, ["the scheduler_job", job.get("reason")]))
-            yield dict.fromkeys(_COLUMNS) | {
-                "cluster": files.name,
-                "scheduler": job["scheduler"],
-                "host": (files.read(Record.OWNER) or {}).get("host"),
-                "job": job["id"],
-                "state": job["state"],
-                "reason": reason,
-            }
+    own_jobs = [dict.fromkeys(_COLUMNS) | row for row in scheduler_jobs()]
+    output.show(_COLUMNS, [*own_jobs, *rows], as_json=as_json)
 
 
 def _jobs(ledger: Ledger) -> list[dict[str, Any]]:

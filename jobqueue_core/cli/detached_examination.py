@@ -16,8 +16,7 @@ from distributed import Client
 
 from jobqueue_core import JobqueueError, make_cluster
 from jobqueue_core.batch.configure import new_pool_id
-from jobqueue_core.detached.handle import RunningCluster
-from jobqueue_core.detached.places import place_of
+from jobqueue_core.detached import RunningCluster, place_of
 from jobqueue_core.host.executor import SerialExecutor
 
 
@@ -55,7 +54,7 @@ class DetachedExamination(contextlib.ExitStack):
         if cluster is None:
             raise JobqueueError(f"It did not start within {self._patience:g} s (--wait).")
         self._cluster = cluster
-        for pool in cluster._call("pool_scaling"):
+        for pool in cluster._pool_scaling():
             cluster.scale(0, pool=pool)
         return f"runs on {cluster._host}, and answers here"
 

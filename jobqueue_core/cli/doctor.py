@@ -12,7 +12,7 @@ import click
 from jobqueue_core.batch.configure import pools_as_given
 from jobqueue_core.cli import output
 from jobqueue_core.cli.flags import ClusterCommand
-from jobqueue_core.detached.places import options_if_detached
+from jobqueue_core.detached import options_if_detached
 from jobqueue_core.errors import ConfigError, JobqueueError
 
 if TYPE_CHECKING:

@@ -25,8 +25,7 @@ from jobqueue_core.batch.configure import configure, pools_as_given
 from jobqueue_core.batch.explain import with_log
 from jobqueue_core.cli import probe
 from jobqueue_core.cli.prologue import Prologue, without_report
-from jobqueue_core.cluster import network
-from jobqueue_core.cluster.explaining import Explainer
+from jobqueue_core.cluster import Explainer, addresses, scheduler_keywords
 from jobqueue_core.fleet import STOPPED_UNTIL_SCALE, Cancel, Rejected
 from jobqueue_core.host.clock import now
 from jobqueue_core.model import Command
@@ -73,11 +72,11 @@ class Examination(contextlib.ExitStack):
         draft = configure(self._scheduler, self._options, pool=self._pool_name)
         self._prologue = Prologue(draft)
         # A second port on every interface tells a blocked port from a wrong network.
-        addresses, listen_on = network.addresses(), ""
-        if network.scheduler_keywords(draft.settings)["host"] == "127.0.0.1":
-            addresses, listen_on = {"loopback": "127.0.0.1"}, "127.0.0.1"
+        known, listen_on = addresses(), ""
+        if scheduler_keywords(draft.settings)["host"] == "127.0.0.1":
+            known, listen_on = {"loopback": "127.0.0.1"}, "127.0.0.1"
         spare = self.enter_context(socket.create_server((listen_on, 0))).getsockname()[1]
-        self._targets = {f"{address}:{spare}": name for name, address in addresses.items()}
+        self._targets = {f"{address}:{spare}": name for name, address in known.items()}
         script, variables = draft.settings.script, draft.variables(draft.job())
         python = script.python or shlex.quote(sys.executable)
         code = shlex.quote(Path(probe.__file__).read_text())

@@ -125,7 +125,7 @@ class _Recorder:
         """With the same care for its jobs as a cluster has."""
         from distributed.security import Security
 
-        from jobqueue_core.cluster.inputs import write_inputs
+        from jobqueue_core.cluster import write_inputs
 
         template = configure(self._scheduler, self._options | more, self._execute)
         guard, address = CleanupGuard(template, lambda: False), "tcp://127.0.0.1:0"

@@ -7,7 +7,7 @@ import json
 import click
 
 from jobqueue_core.cli import output
-from jobqueue_core.costs import store
+from jobqueue_core.costs import find_report, report_as_json
 
 
 @click.command()
@@ -15,5 +15,5 @@ from jobqueue_core.costs import store
 @output.json_flag
 def report(name: str | None, as_json: bool) -> None:
     """Show what a cluster has cost, by default your latest."""
-    found = store.find(name)
-    click.echo(json.dumps(store.as_json(found), indent=2) if as_json else repr(found))
+    found = find_report(name)
+    click.echo(json.dumps(report_as_json(found), indent=2) if as_json else repr(found))

@@ -27,18 +27,14 @@ _REFRESH_INTERVAL = 0.5
 @click.option("--minimum-jobs", type=click.IntRange(0), help="Adapt, down to this many jobs.")
 def start(scheduler: str, options: dict[str, Any], jobs: int | None, **bounds: Any) -> None:
     """Run a cluster for other processes to connect to, until Ctrl-C or with --detach."""
-    from jobqueue_core.detached import operations
-    from jobqueue_core.detached.handle import RunningCluster
+    from jobqueue_core.detached import RunningCluster
 
     adapts = any(bound is not None for bound in bounds.values())
     if adapts and jobs is not None:
         raise click.UsageError("Give either --jobs, or bounds to adapt within.")
     cluster: JobqueueCluster | RunningCluster = make_cluster(scheduler, **options)
     with contextlib.closing(cluster), contextlib.suppress(KeyboardInterrupt):
-        if isinstance(cluster, RunningCluster):
-            pools = cluster._call("pool_scaling")
-        else:
-            pools = operations.pool_scaling(cluster)
+        pools = cluster._pool_scaling()
         for pool in pools:
             if adapts:
                 cluster.adapt(pool=pool, **bounds)

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from jobqueue_core import connect
-from jobqueue_core.detached.places import place_of
+from jobqueue_core.detached import place_of
 
 _pool_flag = click.option(
     "--pool",

@@ -12,7 +12,7 @@ from distributed.deploy.adaptive import Adaptive
 from jobqueue_core.cluster.group import review_shares, slots
 from jobqueue_core.cluster.pool import Pool
 from jobqueue_core.fleet import MAX_JOBS, Estimate
-from jobqueue_core.tasks.workload import Workload
+from jobqueue_core.tasks import Load
 
 # As in Dask's own estimate, results may fill half of the memory of the workers that stay.
 _MEMORY_PER_BYTE_OF_RESULTS = 2
@@ -31,8 +31,9 @@ class JobAdaptive(Adaptive):
         pool = self._pool
         assert pool.driver
         workload = pool.driver.workload
-        if (len(self._pools) > 1 or pool.shape.resources) and workload.is_readable:
-            return max(self._for_tasks(workload), self._for_results())
+        load = workload.by_needs() if len(self._pools) > 1 or pool.shape.resources else None
+        if load is not None:
+            return max(self._for_tasks(load), self._for_results())
         needed = workload.dasks_estimate(self.target_duration)
         if not workload.workers:
             return math.ceil(needed / (pool.shape.threads or 1))
@@ -90,10 +91,10 @@ class JobAdaptive(Adaptive):
         status = "up" if workers > before else "down"
         self.log.append((time.time(), {"status": status, "n": math.ceil(workers)}))
 
-    def _for_tasks(self, workload: Workload) -> int:
+    def _for_tasks(self, load: Load) -> int:
         """This pool's share. Dask's own estimate is one number, and knows nothing of resources."""
         ours = 0.0
-        for needs, (count, seconds) in workload.by_needs().items():
+        for needs, (count, seconds) in load.items():
             tasks: float = math.ceil(min(count, seconds / self.target_duration))
             for pool in self._pools_for(dict(needs)):
                 per_worker = pool.shape.tasks_at_once(dict(needs))

@@ -1,56 +1,83 @@
-"""The cluster that users hold."""
+"""The cluster that users hold: its methods, its start and its close."""
+
+# Cluster has no annotations.
+# mypy: allow-untyped-calls
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
+import threading
 import warnings
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Generator, Iterable, Sequence
 from typing import Any, cast
 
+import distributed.core
 from dask.utils import parse_timedelta
 from distributed import Scheduler
+from distributed.comm.addressing import get_address_host
+from distributed.core import Status, rpc
 from distributed.deploy.adaptive import Adaptive
 from distributed.exceptions import WorkerStartTimeoutError
 from distributed.security import Security
+from distributed.utils import LoopRunner, format_dashboard_link
 
-from jobqueue_core import dask_features as features
 from jobqueue_core import logs
 from jobqueue_core.batch.configure import new_pool_id
-from jobqueue_core.batch.explain import Evidence
 from jobqueue_core.cluster import display, forgotten, group
 from jobqueue_core.cluster.adapt_options import checked_order
 from jobqueue_core.cluster.adaptive import JobAdaptive, adaptive_class
 from jobqueue_core.cluster.amounts import UNITS
-from jobqueue_core.cluster.context import ClusterContext
-from jobqueue_core.cluster.hosted import HostedCluster, clients_have_heard
-from jobqueue_core.cluster.network import advertised
 from jobqueue_core.cluster.pool import Pool
 from jobqueue_core.cluster.setup import set_up
-from jobqueue_core.cluster.waiting import Waiting
-from jobqueue_core.costs.report import ClusterReport
-from jobqueue_core.detached import operations
+from jobqueue_core.cluster.wiring import Wiring
+from jobqueue_core.costs import ClusterReport
+from jobqueue_core.dask_features import Feature, Features
+from jobqueue_core.detached import Served, Service, is_users_connection
 from jobqueue_core.errors import ConfigError, JobqueueError
 from jobqueue_core.host.clock import now
+from jobqueue_core.host.executor import Done
 from jobqueue_core.model import JobRecord
-from jobqueue_core.on_nodes.import_path import ImportPath
-from jobqueue_core.on_nodes.versions import check_joining_workers
-from jobqueue_core.results.drainer import Drainer
-from jobqueue_core.results.losses import Losses, is_not_about_a_loss
-from jobqueue_core.results.park_store import ParkStore
-from jobqueue_core.results.parking import Parking
-from jobqueue_core.security import by_address
-from jobqueue_core.tasks.blame import Blame
-from jobqueue_core.tasks.deaths import Deaths
-from jobqueue_core.tasks.progress import Progress
-from jobqueue_core.tasks.walltimes import WalltimeRetries
-from jobqueue_core.tasks.workload import Workload
-from jobqueue_core.views.dashboard import add_jobs_page
+from jobqueue_core.tasks import clients_have_heard
+from jobqueue_core.views.dashboard import EVERYWHERE, add_jobs_page, dashboard_socket
+from jobqueue_core.views.notebook import ClusterWithTables
 from jobqueue_core.views.status import ClusterStatus, JobList
 
+_CLUSTER = "distributed.deploy.cluster:Cluster"
+LIVE_INFO = Feature(
+    "cluster.scheduler_info is not kept up to date",
+    {
+        f"{_CLUSTER}._start": "Subscribes to the coming and going of workers.",
+        f"{_CLUSTER}._close": "Ends that, and is what `async with` calls.",
+        f"{_CLUSTER}._update_worker_status": "Overridden: a KeyError would end the subscription.",
+        "cluster:_watch_worker_status_comm": "Closed before the Dask scheduler, or it complains.",
+    },
+)
+CLUSTER_LOG = Feature(
+    "cluster.get_logs() lacks the cluster's own messages",
+    {"cluster:_cluster_manager_logs": "The list that get_logs() reads."},
+)
+ERRORS_IN_WAITS = Feature(
+    "wait_for_workers() cannot say why no worker comes",
+    {f"{_CLUSTER}._wait_for_workers": "Overridden, to raise the reason for a stop."},
+)
+FREEING = Feature(
+    "a closed cluster may stay in memory",
+    {
+        "distributed.core:_expects_comm.cache_clear": "Caches the Dask scheduler's methods.",
+        "distributed.core:has_keyword.cache_clear": "So does this.",
+    },
+)
 
-class JobqueueCluster(HostedCluster):
+# Two threads that make a Scheduler at once race to import its dashboard.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+class JobqueueCluster(ClusterWithTables):
     """A Dask cluster whose workers run as batch jobs. See `make_cluster`."""
+
+    scheduler: Scheduler | None = None
 
     def __init__(
         self,
@@ -65,14 +92,30 @@ class JobqueueCluster(HostedCluster):
         self._setup = set_up(
             scheduler, options, first_id, self._close_at_exit, on_event_loop=asynchronous
         )
+        forgotten.warn_of_others(stacklevel=3)
         self._early_orders: list[Callable[[], object]] = []
         """Calls of `scale` that came while the set-up still ran its commands."""
-        self._waiting: Waiting | None = None
-        self._parked: ParkStore | None = None
-        forgotten.warn_of_others(stacklevel=3)
+        self._wiring: Wiring | None = None
+        self._starting: asyncio.Future[None] | None = None
+        self._closing: asyncio.Future[None] | None = None
+        self._closing_steps = contextlib.AsyncExitStack()
+        """Each part adds its own as it starts. All run, in reverse, whatever fails."""
+        self._cluster_log = logs.ClusterLog()
+        self._follows_workers = False
+        self._dashboard = "", 0
+        self._runner = None if asynchronous else LoopRunner(loop=loop)
+        if self._runner:
+            self._runner.start()
+            loop = self._runner.loop
         name = str(options.get("name") or first_id)
-        super().__init__(name, asynchronous=asynchronous, loop=loop)
-        self._launch()
+        super().__init__(asynchronous=asynchronous, loop=loop, name=name, quiet=True)
+        self._asynchronous = asynchronous
+        if not asynchronous and not self.asynchronous:  # Otherwise the caller awaits the start.
+            try:
+                self.sync(self._started)
+            except BaseException:
+                self.close()
+                raise
 
     def scale(
         self,
@@ -146,13 +189,13 @@ class JobqueueCluster(HostedCluster):
             chosen[0].adapt_options[tuple(each.name for each in chosen)] = order.given
             for each in chosen:
                 each.adaptive = adaptive
-            self._tell_widget_of(adaptive)
+            self._adaptive = adaptive  # Dask's widget stops it before it scales.
 
         self._on_loop(change)
         return cast("JobAdaptive", chosen[0].adaptive)
 
     @functools.cached_property
-    def security(self) -> Security:  # type: ignore[override]
+    def security(self) -> Security:
         """The TLS settings that a client needs."""
         return self._setup.result().security
 
@@ -164,18 +207,18 @@ class JobqueueCluster(HostedCluster):
 
     def report(self) -> ClusterReport:
         """What each pool has cost, how well it was used, and what to ask for next time."""
-        return self._setup.result().accounting.report(self.name)
+        return self._setup.result().bill.report(self.name)
 
     @property
     def max_core_hours(self) -> float | None:
         """The limit for all pools. Raise it, and tasks that it failed go on."""
-        return self._setup.result().budgeting.core_hours
+        return self._setup.result().bill.limit
 
     @max_core_hours.setter
     def max_core_hours(self, core_hours: float | None) -> None:
-        self._on_loop(lambda: self._setup.result().budgeting.change(core_hours))
+        self._on_loop(lambda: self._set_limit(core_hours))
         if not self.asynchronous:
-            self.sync(clients_have_heard)  # type: ignore[no-untyped-call]
+            self.sync(clients_have_heard)
 
     @property
     def n_workers(self) -> int:
@@ -209,8 +252,27 @@ class JobqueueCluster(HostedCluster):
         """The same as `requested`."""
         return self.requested
 
+    @property
+    def dashboard_link(self) -> str:
+        """Where the dashboard is, in the form that ``distributed.dashboard.link`` sets."""
+        host, port = self._dashboard
+        if host in EVERYWHERE:
+            host = get_address_host(self.scheduler_address)
+        return str(format_dashboard_link(host, port)) if host else ""
+
+    def close(self, timeout: float | None = None) -> Any:
+        """End every job, and stop the Dask scheduler."""
+        closed = super().close(timeout)
+        if self._runner and not self.asynchronous:
+            self._runner.stop()
+        return closed
+
+    def shutdown(self) -> Any:
+        """The same as `close`, for a program that may also be given a detached cluster."""
+        return self.close()
+
     def __setattr__(self, name: str, value: object) -> None:
-        has_started = vars(self).get("_waiting") is not None
+        has_started = vars(self).get("_wiring") is not None
         if has_started and not hasattr(self, name) and self._pools[0].template.has_option(name):
             warnings.warn(
                 f"Setting cluster.{name} changes no job. Pass {name}= when you make the cluster.",
@@ -224,7 +286,7 @@ class JobqueueCluster(HostedCluster):
         summaries = [pool.fleet.summary() for pool in self._pools]
         working = sum(summary.jobs_with_workers for summary in summaries)
         target = sum(summary.target for summary in summaries)
-        text: str = super().__repr__()  # type: ignore[no-untyped-call]
+        text: str = super().__repr__()
         return text.replace(", workers=", f", jobs={working}/{target}, workers=", 1)
 
     @property
@@ -239,100 +301,175 @@ class JobqueueCluster(HostedCluster):
         for order in orders:
             order()
 
-    # What HostedCluster leaves to us
+    def _set_limit(self, core_hours: float | None) -> None:
+        self._setup.result().bill.set_limit(core_hours)
+        if self._wiring:
+            self._wiring.tasks.workload.retry_unpaid_tasks()
+        for pool in self._pools:
+            pool.wake()
 
-    async def _scheduler_recipe(self) -> tuple[Callable[[], Scheduler], str | int]:
+    def _on_loop(self, change: Callable[[], None]) -> Awaitable[None] | None:
+        """Make a quick change on the event loop, from either side of it."""
+        if self.status in (Status.closing, Status.closed):
+            raise JobqueueError("The cluster is closed.")
+        if self.asynchronous:
+            change()
+            return Done()
+
+        async def make_change() -> None:
+            change()
+
+        self.sync(make_change)
+        return None
+
+    # Starting
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._started().__await__()
+
+    async def _started(self) -> JobqueueCluster:
+        if self._starting is None and self._closing is None:
+            self._starting = asyncio.ensure_future(self._start())
+        try:
+            if self._starting:
+                await asyncio.shield(self._starting)
+        except Exception:
+            await self._close()
+            raise
+        return self
+
+    async def _start(self) -> None:
+        self.status, steps = Status.starting, self._closing_steps
         setup = await asyncio.wrap_future(self._setup)
         self.name = setup.options.name or self.name
         self._obey_early_orders()
-        return setup.make_scheduler, setup.options.silence_logs
+        with _ONE_AT_A_TIME, warnings.catch_warnings():
+            if setup.options.silence_logs:
+                steps.enter_context(logs.silenced(setup.options.silence_logs))
+            # A second cluster moves its dashboard to a free port, and dashboard_link says which.
+            warnings.filterwarnings("ignore", "Port 8787 is already in use")
+            self.scheduler = scheduler = setup.make_scheduler()
+        features = Features(self._cluster_log.warn, cluster=self, scheduler=scheduler)
+        self._follows_workers = features.has(LIVE_INFO)
+        features.has(ERRORS_IN_WAITS)  # Dask would not call us, so warn now.
+        if features.has(CLUSTER_LOG):
+            self._cluster_manager_logs = self._cluster_log.lines
+        if features.has(FREEING):
+            steps.callback(distributed.core._expects_comm.cache_clear)
+            steps.callback(distributed.core.has_keyword.cache_clear)  # type: ignore[attr-defined]
+        after_scheduler = steps.enter_context(contextlib.ExitStack())
+        steps.push_async_callback(self._close_scheduler, scheduler)
+        await scheduler
+        keys = self.security.get_connection_args("client")
+        self.scheduler_comm = rpc(scheduler.address, connection_args=keys)
+        self._dashboard = dashboard_socket(scheduler, features)
+        wiring = Wiring(self.name, setup, scheduler, features, self._cluster_log.record)
+        self._wiring = after_scheduler.enter_context(wiring)
+        self._serve(scheduler, features, wiring)
+        forgotten.opened(self.name, setup.pools, on_users_loop=self._runner is None)
+        steps.push_async_callback(self._end_jobs)
+        await wiring.start(self._begin_closing)
+        if self._follows_workers:
+            await super()._start()
+        else:
+            self.scheduler_info = scheduler.identity()
+        self.status = Status.running
 
-    async def _start_jobs(self, scheduler: Scheduler) -> None:
-        options, pools = self._setup.result().options, self._pools
-        address = advertised(
-            scheduler.address, options.contact_address or scheduler.contact_address
+    def _serve(self, scheduler: Scheduler, features: Features, wiring: Wiring) -> None:
+        """Answer handles and browsers."""
+        pools, options = self._pools, self._setup.result().options
+
+        def stop_adapting(names: group.PoolNames) -> None:
+            for pool in group.named(pools, names):
+                pool.stop_adapting()
+
+        served = Served(
+            cluster=self,
+            options=options,
+            log=self._cluster_log,
+            dashboard=self._dashboard,
+            folder=lambda: pools[0].template.folder.local,
+            fleets=[pool.fleet for pool in pools],
+            workload=wiring.tasks.workload,
+            somebody_waits=wiring.somebody_waits,
+            operations={"pool_scaling": self._pool_scaling, "stop_adapting": stop_adapting},
         )
-        context = self._context_for(scheduler, address)
-        await ImportPath(scheduler).start(self._features)
-        self._serve_handles(functools.partial(operations.find, self))
-        await self._setup.result().accounting.meter.install(scheduler, self._features)
-        forgotten.opened(self.name, pools, on_users_loop=self._is_on_users_loop)
-        for pool in pools:
-            await pool.start(self.name, address, self.security, context)
-        by_address.install_loader()
-        if options.scheduler_options.get("scheduler_file"):
-            self._cleanups.enter_context(by_address.keys_in_config(pools[0].template.folder.local))
-        if any(pool.shape.processes > 1 for pool in pools):
-            self._features.has(features.FAST_START)  # The nodes have no way to warn.
+        Service(scheduler, features, served)
         prefix = options.scheduler_options.get("http_prefix") or ""
         log_of = functools.partial(display.log_of, pools)
-        add_jobs_page(scheduler, self._features, prefix, self._jobs_page, log_of)
+        add_jobs_page(scheduler, features, prefix, self._jobs_page, log_of, is_users_connection)
 
-    def _context_for(self, scheduler: Scheduler, address: str) -> ClusterContext:
-        pools, available, warn = self._pools, self._features, self._warn
-        workload, losses = Workload(scheduler, available), Losses(scheduler, warn)
-        limit = self._setup.result().options.park_limit
-        self._parked = store = ParkStore(pools[0].template.park_folder, limit, warn)
-        self._cleanups.callback(store.close)
-        parking = Parking(scheduler, available, address, store, losses)
-        drainer = Drainer(scheduler, available, parking, losses)
-        for keep in (drainer.is_worth_logging, is_not_about_a_loss):
-            self._cleanups.enter_context(logs.filtered("distributed.scheduler", keep))
-        pool_ids = [pool.template.pool_id for pool in pools]
-        blame = Blame(
-            scheduler, available, workload, pool_ids, Deaths(scheduler, self._evidence_of)
-        )
-        check_joining_workers(scheduler, available, warn)
-        self._waiting = waiting = Waiting(pools, workload, warn)
+    # Closing
 
-        def after_step() -> None:
-            group.review_shares(pools)
-            blame.review()
-            losses.report()
-            waiting.review()
-            self._setup.result().accounting.review(self.name)
+    async def _close(self) -> None:
+        # Shielded: an impatient caller must not leave jobs half cancelled.
+        await asyncio.shield(self._begin_closing())
 
-        return ClusterContext(
-            scheduler=scheduler,
-            features=available,
-            workload=workload,
-            drainer=drainer,
-            parking=parking,
-            blame=blame,
-            retries=WalltimeRetries(scheduler, available, workload, warn),
-            progress=Progress(scheduler, available),
-            log=self._record,
-            somebody_waits=lambda: waiting.waiters > 0,
-            jobs_are_wanted=lambda: any(pool.target for pool in pools),
-            before_step=functools.partial(self._setup.result().budgeting.review, self._record),
-            after_step=after_step,
-            close_cluster=self._begin_closing,
-        )
+    def _begin_closing(self) -> asyncio.Future[None]:
+        if self._closing is None:
+            self._closing = asyncio.ensure_future(self._close_once())
+        return self._closing
 
-    async def _evidence_of(self, key: str) -> Evidence:
-        (driver,) = (p.driver for p in self._pools if key.startswith(p.template.pool_id))
-        assert driver  # It has had workers.
-        return await driver.evidence(key)
+    async def _close_once(self) -> None:
+        if self._starting:
+            await asyncio.wait([self._starting])
+        self.status = Status.closing
+        try:
+            await self._closing_steps.aclose()
+        finally:
+            self.status = Status.closed
 
     async def _end_jobs(self) -> None:
-        if self._waiting:  # Otherwise no pool was started.
-            for pool in self._pools:
-                pool.stop_adapting()
-            forgotten.closed(self._pools)
-            try:
-                await asyncio.gather(*(pool.end(self._record) for pool in self._pools))
-            finally:
-                await self._setup.result().accounting.close(self.name)
+        for pool in self._pools:
+            pool.stop_adapting()
+        forgotten.closed(self._pools)
+        try:
+            await asyncio.gather(*(pool.end(self._cluster_log.record) for pool in self._pools))
+        finally:
+            await self._setup.result().bill.close(self.name)
 
-    async def _await_workers(self, n_workers: int, timeout: float | str | None) -> None:
+    async def _close_scheduler(self, scheduler: Scheduler) -> None:
+        async with contextlib.AsyncExitStack() as steps:
+            if self._follows_workers:
+                steps.push_async_callback(super()._close)
+            elif self.scheduler_comm:
+                steps.push_async_callback(self.scheduler_comm.close_rpc)
+            steps.push_async_callback(scheduler.close)
+            if self._follows_workers and self._watch_worker_status_comm:
+                await self._watch_worker_status_comm.close()
+
+    def _close_at_exit(self) -> bool:
+        """Close in the ordinary way, unless the event loop has already stopped."""
+        loop: Any = self.loop
+        if self._asynchronous or not loop.asyncio_loop.is_running():
+            return False
+        self.close()
+        return True
+
+    # Waiting and views
+
+    async def _wait_for_workers(
+        self, n_workers: int = 0, timeout: float | str | None = None
+    ) -> None:
         await self
-        waiting, seconds = self._waiting, parse_timedelta(timeout)
-        if waiting is None:
+        if self._wiring is None:
             raise JobqueueError("The cluster is closed.")
+        waiting, seconds = self._wiring.waiting, parse_timedelta(timeout)
         await waiting.until(self._workers_ready, n_workers, seconds)
         if seconds and self._workers_ready() < n_workers:
-            self._warn(f"The wait for workers timed out: {waiting.reasons()}.")
+            self._cluster_log.warn(f"The wait for workers timed out: {waiting.reasons()}.")
             raise WorkerStartTimeoutError(self._workers_ready(), n_workers, seconds)
+
+    def _workers_ready(self) -> int:
+        """``scheduler_info`` lags behind the Dask scheduler, and is what callers read next."""
+        running = len(self.scheduler.running) if self.scheduler else 0
+        return (
+            min(running, len(self.scheduler_info["workers"])) if self._follows_workers else running
+        )
+
+    def _update_worker_status(self, op: str, msg: Any) -> None:
+        with contextlib.suppress(KeyError):
+            super()._update_worker_status(op, msg)
 
     def _tables_html(self, *, with_jobs: bool, dashboard_link: str = "") -> str:
         """A handle may reach the dashboard by a link of its own."""
@@ -343,7 +480,9 @@ class JobqueueCluster(HostedCluster):
 
     def _status_now(self, dashboard_link: str = "") -> ClusterStatus:
         dashboard = (dashboard_link or self.dashboard_link).removesuffix("/status").rstrip("/")
-        return display.status_of(self.name, self._pools, self._parked, dashboard)
+        parked = self._wiring.results.parked if self._wiring else (0, 0)
+        bill = self._setup.result().bill
+        return display.status_of(self.name, self._pools, bill, parked, dashboard)
 
-    def _pool_names(self) -> list[str]:
-        return [pool.name for pool in self._pools]
+    def _pool_scaling(self) -> dict[str, bool]:
+        return {pool.name: bool(pool.target or pool.adaptive) for pool in self._pools}

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from jobqueue_core.cluster.pool import Pool
-from jobqueue_core.costs.budget import SECONDS_PER_HOUR
+from jobqueue_core.costs import Bill
 from jobqueue_core.host.clock import now
 from jobqueue_core.model import JobRecord
-from jobqueue_core.results.park_store import ParkStore
 from jobqueue_core.views.dashboard import LOG_PATH
 from jobqueue_core.views.status import JOBS_SHOWN, ClusterStatus, PoolStatus
 
 
 def status_of(
-    name: str, pools: Sequence[Pool], parked: ParkStore | None, dashboard: str
+    name: str, pools: Sequence[Pool], bill: Bill, parked: tuple[int, int], dashboard: str
 ) -> ClusterStatus:
+    """``parked`` is a number of results, and their bytes."""
     jobs: list[JobRecord] = []
     links = {}
     for pool in pools:
@@ -25,11 +25,11 @@ def status_of(
     return ClusterStatus(
         name=name,
         as_of=now(),
-        pools=tuple(map(_pool_status, pools)),
+        pools=tuple(_pool_status(pool, bill.core_hours_of(pool)) for pool in pools),
         jobs=tuple(jobs),
         jobs_in_all=sum(pool.fleet.summary().known_jobs for pool in pools),
-        parked_results=len(parked.file_of) if parked else 0,
-        parked_bytes=parked.used if parked else 0,
+        parked_results=parked[0],
+        parked_bytes=parked[1],
         log_links=links,
         dashboard=dashboard,
     )
@@ -43,9 +43,8 @@ async def log_of(pools: Sequence[Pool], key: str) -> str | None:
     return None
 
 
-def _pool_status(pool: Pool) -> PoolStatus:
+def _pool_status(pool: Pool, core_hours: float) -> PoolStatus:
     summary, job = pool.fleet.summary(), pool.template.spec
-    core_seconds = pool.fleet.seconds_run(now()) * pool.template.policy.cores_per_job
     scaling = "adaptive" if pool.adaptive else "fixed"
     if pool.shared:
         scaling += f", choice {pool.group.index(pool) + 1} of {len(pool.group)}"
@@ -56,6 +55,6 @@ def _pool_status(pool: Pool) -> PoolStatus:
         jobs_with_workers=summary.jobs_with_workers,
         target=summary.target,
         workers=pool.driver.workers.count if pool.driver else 0,
-        core_hours=core_seconds / SECONDS_PER_HOUR,
+        core_hours=core_hours,
         troubles=(summary.stop_reason.message,) if summary.stop_reason else summary.warnings,
     )

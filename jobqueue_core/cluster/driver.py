@@ -9,12 +9,10 @@ import logging
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
-from dask.utils import format_bytes
-
 from jobqueue_core.batch.client import internal_error
 from jobqueue_core.batch.explain import Evidence
 from jobqueue_core.cluster.context import ClusterContext
-from jobqueue_core.cluster.messages import Reporter
+from jobqueue_core.cluster.messages import JobMessages
 from jobqueue_core.cluster.relocation import Relocation
 from jobqueue_core.cluster.silence import SilenceWatch
 from jobqueue_core.cluster.workers import PoolWorkers
@@ -25,7 +23,6 @@ from jobqueue_core.fleet import (
     AskHistory,
     Cancel,
     Confirm,
-    Demand,
     Dismiss,
     Drain,
     Evict,
@@ -44,7 +41,7 @@ from jobqueue_core.host.clock import now
 from jobqueue_core.host.executor import SerialExecutor
 from jobqueue_core.model import Failure
 from jobqueue_core.recovery.recorded import RecordedClient
-from jobqueue_core.results.departures import Departures
+from jobqueue_core.results import Departures
 
 _Answer = TypeVar("_Answer")
 
@@ -69,12 +66,12 @@ class Driver:
         self._fleet, self._client, self._context = fleet, client, context
         self._template = template = client.template
         self._commands, self._files = SerialExecutor("jobqueue commands"), files
-        self._reporter = Reporter(template, files, context.log)
+        self._messages = JobMessages(template, files, context.log)
         self._relocation = Relocation(fleet, client, files, context.log)
         warn = functools.partial(context.log, logging.WARNING)
         self.workers = PoolWorkers(context.scheduler, template.pool_id, self._workers_changed, warn)
-        self.workload = context.workload
-        self._departures = Departures(fleet, self.workers, context)
+        self.workload = context.tasks.workload
+        self._departures = Departures(fleet, self.workers.of_job, context.results, context.tasks)
         self._woken = asyncio.Event()
         self._closed = asyncio.Event()
         self._news_at = self._demand_at = 0.0
@@ -82,7 +79,8 @@ class Driver:
         self._tasks: set[asyncio.Task[None]] = set()
         self._spawn(self._decide_forever())
         self._spawn(self._read_status_files_forever())
-        self._spawn(self._look_for_silence_forever())
+        if context.can_watch_silence:
+            self._spawn(self._look_for_silence_forever())
 
     def wake(self) -> None:
         self._news_at = now()
@@ -91,12 +89,12 @@ class Driver:
     @property
     def error(self) -> JobqueueError | None:
         """What to raise for somebody who waits for this pool's workers in vain."""
-        return self._reporter.error_for(self._fleet.summary().stop_reason)
+        return self._messages.error_for(self._fleet.summary().stop_reason)
 
     async def evidence(self, key: str) -> Evidence:
         """What is known of why this job's workers died."""
         ending = next((job.reason for job in self._fleet.jobs() if job.key == key), "")
-        return await self._reporter.evidence(key, ending)
+        return await self._messages.evidence(key, ending)
 
     async def close(self) -> None:
         """End every job, in bounded time, and stop."""
@@ -133,7 +131,7 @@ class Driver:
         actions = fleet.decide(now())
         summary = fleet.summary()
         reports = [action for action in actions if isinstance(action, Report)]
-        if reports or summary.stop_reason != self._reporter.explained:
+        if reports or summary.stop_reason != self._messages.explained:
             self._spawn(self._report(reports))
         if ended := [action for action in actions if isinstance(action, Forget)]:
             self._files.submit(self._client.forget, ended)
@@ -145,27 +143,16 @@ class Driver:
 
     async def _report(self, reports: list[Report]) -> None:
         reports = await self._relocation.sift(reports)
-        await self._reporter.report(reports, self._fleet.summary().stop_reason)
+        await self._messages.report(reports, self._fleet.summary().stop_reason)
 
     def _report_demand(self) -> None:
         if now() - self._demand_at < _TICK / 2:  # It visits every worker.
             return
-        workload, parking = self.workload, self._context.parking
+        workload = self.workload
         tasks_came_and_went = workload.arrivals != self._arrivals_seen
         self._demand_at, self._arrivals_seen = now(), workload.arrivals
-        obstacle, unparkable = parking.obstacle(), ""
-        if workload.holds_actors:
-            unparkable = "Dask actors, which cannot be parked."
-        elif obstacle and workload.holds_results:
-            size = format_bytes(parking.unparked_bytes())
-            unparkable = f"{size} of results, and {obstacle}."
-        demand = Demand(
-            busy=tasks_came_and_went or workload.busy() or self._context.somebody_waits(),
-            longest_task=workload.longest_task(),
-            parking_seconds=None if obstacle else parking.seconds_needed(),
-            unparkable=unparkable,
-        )
-        self._fleet.demand(demand, now())
+        busy = tasks_came_and_went or workload.busy() or self._context.somebody_waits()
+        self._fleet.demand(self._context.results.demand(workload, busy=busy), now())
 
     def _carry_out(self, action: Action) -> None:
         match action:
@@ -174,7 +161,7 @@ class Driver:
             case Evict():
                 self._spawn(self._departures.evict(action))
             case Dismiss(key):
-                self._spawn(self._context.drainer.shut_down(lambda: self.workers.of_job(key)))
+                self._spawn(self._departures.dismiss(key))
             case Revoke(tag):
                 self._files.submit(self._template.folder.revoke, tag)
             case Submit() | Search() | Poll() | AskHistory() | Confirm() | Cancel():
@@ -238,7 +225,7 @@ class Driver:
         self.wake()
 
     async def _look_for_silence_forever(self) -> None:
-        watch = SilenceWatch(self._context.scheduler, self._context.features, self.workers)
+        watch = SilenceWatch(self._context.scheduler, self.workers)
         while True:
             await asyncio.sleep(_BETWEEN_LOOKS_FOR_SILENCE)
             silences = await watch.unresponsive()

@@ -17,7 +17,7 @@ _REPORTS_AT_ONCE = 3
 _LOG_TIMEOUT = 10
 
 
-class Reporter:
+class JobMessages:
     """Logs one pool's reports, and keeps its reason to stop ready to be raised."""
 
     def __init__(

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import functools
 import logging
 import math
+import shlex
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,15 +18,17 @@ from jobqueue_core.batch.template import JobTemplate
 from jobqueue_core.cluster.amounts import Amounts
 from jobqueue_core.cluster.context import ClusterContext
 from jobqueue_core.cluster.driver import Driver
-from jobqueue_core.cluster.inputs import write_inputs
 from jobqueue_core.fleet import MAX_JOBS, Fleet, Member, SharedTarget
 from jobqueue_core.host.clock import now
 from jobqueue_core.host.executor import SerialExecutor
 from jobqueue_core.jobscript.script import Contact
+from jobqueue_core.jobscript.worker_config import worker_environment
 from jobqueue_core.model import JobRecord
+from jobqueue_core.on_nodes import write_programs
 from jobqueue_core.recovery.guard import CleanupGuard
 from jobqueue_core.recovery.orphans import WATCHDOG_HOURS
 from jobqueue_core.recovery.recorded import RecordedClient
+from jobqueue_core.security import write_keys
 
 # Seconds that a close waits for its files to be removed. The watchdog takes over from there.
 _TO_REMOVE_FILES = 5
@@ -164,3 +168,13 @@ class Pool:
                 f"({ids or 'unconfirmed':.500}). A background process goes on cancelling them for "
                 f"up to {WATCHDOG_HOURS} hours.",
             )
+
+
+def write_inputs(template: JobTemplate, address: str, security: Security) -> Contact:
+    """The files that a pool's workers read: keys, Dask settings and two small programs."""
+    folder = template.folder.local
+    write_programs(folder.inputs)
+    contact = write_keys(folder, address, security)
+    variables = worker_environment(template.settings.worker, folder.inputs)
+    environment = {name: shlex.quote(value) for name, value in variables.items()}
+    return dataclasses.replace(contact, environment={**environment, **contact.environment})

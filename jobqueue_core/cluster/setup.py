@@ -12,15 +12,16 @@ from distributed import Scheduler
 from distributed.security import Security
 
 from jobqueue_core.batch.configure import configure_pools
+from jobqueue_core.cluster import forgotten
 from jobqueue_core.cluster.network import scheduler_keywords
 from jobqueue_core.cluster.pool import Pool
-from jobqueue_core.costs.bill import Accounting
-from jobqueue_core.costs.budgeting import Budgeting
+from jobqueue_core.costs import Bill
+from jobqueue_core.detached import RunningCluster, handle_on_detached, options_if_detached
 from jobqueue_core.host import transport
 from jobqueue_core.host.executor import SerialExecutor
 from jobqueue_core.options.schema import ClusterOptions
 from jobqueue_core.options.sources import Config
-from jobqueue_core.security.keys import choose_security
+from jobqueue_core.security import choose_security
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,7 @@ class Setup:
     options: ClusterOptions
     security: Security
     make_scheduler: Callable[[], Scheduler]
-    budgeting: Budgeting
-    accounting: Accounting
+    bill: Bill
 
 
 def set_up(
@@ -73,6 +73,14 @@ def _set_up(
     arguments = scheduler_keywords(settings)
     arguments.update(security=security, protocol=protocol)
     make_scheduler = functools.partial(settings.cluster.scheduler_cls or Scheduler, **arguments)
-    budgeting = Budgeting(pools, settings.cluster.max_core_hours)
-    accounting = Accounting(pools, budgeting)
-    return Setup(pools, settings.cluster, security, make_scheduler, budgeting, accounting)
+    bill = Bill(pools, settings.cluster.max_core_hours)
+    return Setup(pools, settings.cluster, security, make_scheduler, bill)
+
+
+def handle_if_detached(scheduler: str | None, keywords: Mapping[str, Any]) -> RunningCluster | None:
+    """None for a cluster that is to run in this process."""
+    options = options_if_detached(scheduler, keywords)
+    if options is None:
+        return None
+    forgotten.warn_of_others(stacklevel=3)
+    return handle_on_detached(options, keywords)

@@ -17,7 +17,15 @@ from distributed import Scheduler
 from distributed.scheduler import WorkerState
 
 from jobqueue_core.cluster.workers import PoolWorkers
-from jobqueue_core.dask_features import SILENCE, Features
+from jobqueue_core.dask_features import Feature
+
+SILENCE = Feature(
+    "a crashed node is noticed only after five minutes",
+    {
+        "scheduler:rpc": "Calls a nanny.",
+        "distributed.scheduler:WorkerState.last_seen": "The latest heartbeat.",
+    },
+)
 
 # Even in a large cluster, a worker sends a heartbeat every few seconds.
 _SILENT_AFTER = 15
@@ -27,15 +35,15 @@ _ANSWER_WITHIN = 10
 class SilenceWatch:
     """Calls the nannies of one pool's silent workers."""
 
-    def __init__(self, scheduler: Scheduler, features: Features, workers: PoolWorkers) -> None:
-        self._scheduler, self._features, self._workers = scheduler, features, workers
+    def __init__(self, scheduler: Scheduler, workers: PoolWorkers) -> None:
+        self._scheduler, self._workers = scheduler, workers
         self._nannies_answer: bool | None = None
         """Behind a firewall they never do, and their silence then means nothing."""
 
     async def unresponsive(self) -> dict[str, float]:
         """For each job with a node that does not answer, the seconds since it was last heard."""
         watched = [(key, ws) for key, ws in self._workers.all() if ws.nanny]
-        if not watched or not self._features.has(SILENCE):
+        if not watched:
             return {}
         if self._nannies_answer is None:
             _, first = watched[0]

@@ -11,7 +11,7 @@ from jobqueue_core.cluster.explaining import Explainer
 from jobqueue_core.cluster.pool import Pool
 from jobqueue_core.errors import JobqueueError, abbreviated
 from jobqueue_core.host.clock import now
-from jobqueue_core.tasks.workload import Workload
+from jobqueue_core.tasks import Workload
 from jobqueue_core.views.text import printable
 
 _WAIT_INTERVAL = 0.01
@@ -79,7 +79,7 @@ class Waiting:
     def review(self) -> None:
         """Explain a long wait, and fail the tasks that only stopped pools could have run."""
         workload = self._workload
-        waiting = bool(self.waiters) or workload.lacks_workers
+        waiting = bool(self.waiters) or workload.lacks_workers()
         self._explainer.review(now(), waiting=waiting, has_workers=bool(workload.workers))
         if now() >= self._next_search and self._some_task_may_be_hopeless():
             began = now()

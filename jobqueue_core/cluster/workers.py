@@ -9,15 +9,10 @@ from dask.utils import format_bytes
 from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import WorkerState
 
+from jobqueue_core.fleet import key_in
+
 # With less, a worker has hardly any room beside Python and Dask.
 _LEAST_MEMORY = 200 * 2**20
-# A worker's name starts with its job's key: <pool id>-<serial>-<element>.
-_PARTS_OF_A_KEY = 3
-
-
-def key_in(name: str) -> str:
-    """The key of the job whose worker has this name."""
-    return "-".join(name.split("-")[:_PARTS_OF_A_KEY])
 
 
 class Memory(NamedTuple):

@@ -6,9 +6,7 @@ import contextlib
 import functools
 from typing import Any, ClassVar
 
-from jobqueue_core.cluster.cluster import JobqueueCluster
-from jobqueue_core.cluster.group import PoolNames
-from jobqueue_core.detached.handle import handle_if_detached
+from jobqueue_core.cluster import JobqueueCluster, PoolNames, handle_if_detached
 from jobqueue_core.errors import PluginError
 from jobqueue_core.model import JobRecord
 from jobqueue_core.options.old_names import NO_JOB_CLASS

@@ -28,7 +28,7 @@ _ONE_CORE = 0.7, 1.2
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evidence:
+class Observations:
     """What the advice rests on, beside the report's own figures."""
 
     processes: int = 1
@@ -46,61 +46,61 @@ class Evidence:
     is_final: bool = False
 
 
-def with_advice(report: PoolReport, evidence: Evidence) -> PoolReport:
+def with_advice(report: PoolReport, observed: Observations) -> PoolReport:
     options: dict[str, tuple[str, str] | None] = {}
-    if report.tasks >= _ENOUGH_TASKS or evidence.task_seconds >= _ENOUGH_TASK_SECONDS:
-        options = {"memory": _memory(report, evidence), "walltime": _walltime(evidence)}
+    if report.tasks >= _ENOUGH_TASKS or observed.task_seconds >= _ENOUGH_TASK_SECONDS:
+        options = {"memory": _memory(report, observed), "walltime": _walltime(observed)}
     found = {name: each for name, each in options.items() if each}
     lines = [f'{name}="{value}": {why}' for name, (value, why) in found.items()]
     return dataclasses.replace(
         report,
         suggestions={name: value for name, (value, _) in found.items()},
-        advice=(*lines, *_remarks(report, evidence)),
+        advice=(*lines, *_remarks(report, observed)),
     )
 
 
-def _memory(report: PoolReport, evidence: Evidence) -> tuple[str, str] | None:
+def _memory(report: PoolReport, observed: Observations) -> tuple[str, str] | None:
     """Workers share a job's memory equally, so each needs what the largest did."""
-    if not report.memory or not evidence.worker_peak:
+    if not report.memory or not observed.worker_peak:
         return None
-    each = report.memory / evidence.processes
-    per_worker = max((evidence.worker_peak + evidence.spilled) / _SPILLS_AT, _OVERHEAD)
-    needed = evidence.processes * per_worker + _OVERHEAD
+    each = report.memory / observed.processes
+    per_worker = max((observed.worker_peak + observed.spilled) / _SPILLS_AT, _OVERHEAD)
+    needed = observed.processes * per_worker + _OVERHEAD
     step = _GIB if needed > 2 * _GIB else _OVERHEAD
     needed = math.ceil(needed / step) * step
     value = f"{needed // _GIB}GiB" if needed % _GIB == 0 else f"{needed // _MIB}MiB"
-    why = f"a worker took at most {text.size(evidence.worker_peak)} of its {text.size(int(each))}"
-    if evidence.spilled:
-        why += f", and spilled {text.size(evidence.spilled)} to disk"
-    if evidence.spilled or evidence.worker_peak >= _PAUSES_AT * each:
+    why = f"a worker took at most {text.size(observed.worker_peak)} of its {text.size(int(each))}"
+    if observed.spilled:
+        why += f", and spilled {text.size(observed.spilled)} to disk"
+    if observed.spilled or observed.worker_peak >= _PAUSES_AT * each:
         return (value, f"{why}.") if needed > report.memory else None
-    if needed <= _WORTH_CHANGING * report.memory and not evidence.deaths:
+    if needed <= _WORTH_CHANGING * report.memory and not observed.deaths:
         return value, f"{why}."
     return None
 
 
-def _walltime(evidence: Evidence) -> tuple[str, str] | None:
+def _walltime(observed: Observations) -> tuple[str, str] | None:
     """Only at the end, since until then any job may yet need all of its time."""
-    needed = math.ceil(_WALLTIME_HEADROOM * evidence.longest_run / _WALLTIME_STEP) * _WALLTIME_STEP
-    if not evidence.is_final or not 0 < needed <= _WORTH_CHANGING * (evidence.walltime or 0):
+    needed = math.ceil(_WALLTIME_HEADROOM * observed.longest_run / _WALLTIME_STEP) * _WALLTIME_STEP
+    if not observed.is_final or not 0 < needed <= _WORTH_CHANGING * (observed.walltime or 0):
         return None
-    why = f"no job ran for more than {text.duration(evidence.longest_run)}"
+    why = f"no job ran for more than {text.duration(observed.longest_run)}"
     return f"{needed // 60}m", f"{why}, and shorter jobs tend to start sooner."
 
 
-def _remarks(report: PoolReport, evidence: Evidence) -> list[str]:
+def _remarks(report: PoolReport, observed: Observations) -> list[str]:
     if report.core_hours < _NOTICEABLE:
         return []
     lines = []
     if report.idle_core_hours > _MOSTLY_IDLE * report.core_hours:
-        remedy = "Ask for fewer cores" if evidence.adapts else "Use adapt(), or ask for fewer cores"
+        remedy = "Ask for fewer cores" if observed.adapts else "Use adapt(), or ask for fewer cores"
         idle = text.percent(report.idle_core_hours, report.core_hours)
         lines.append(f"{remedy}: they had no task for {idle} of the time.")
-    task_hours, threads = evidence.task_seconds / SECONDS_PER_HOUR, evidence.threads or 1
+    task_hours, threads = observed.task_seconds / SECONDS_PER_HOUR, observed.threads or 1
     cores_per_worker = threads * report.cpu_hours / task_hours if task_hours >= _NOTICEABLE else 0
     if threads > 1 and _ONE_CORE[0] <= cores_per_worker <= _ONE_CORE[1]:
         lines.append(
-            f"Try processes={evidence.processes * threads}: each worker's {threads} threads took "
+            f"Try processes={observed.processes * threads}: each worker's {threads} threads took "
             "about one core between them, as tasks that hold the GIL do."
         )
     if report.repeated_core_hours > _OFTEN_REPEATED * report.core_hours:

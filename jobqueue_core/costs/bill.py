@@ -1,21 +1,27 @@
-"""Adds up a live cluster's report, and keeps a copy on disk."""
+"""Keeps a live cluster to its budget, adds up its report, and keeps a copy of that on disk."""
 
 from __future__ import annotations
 
 import asyncio
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
-from jobqueue_core.cluster.pool import Pool
+from distributed import Scheduler
+
+from jobqueue_core.batch.template import JobTemplate
 from jobqueue_core.costs import store
-from jobqueue_core.costs.advice import Evidence, with_advice
-from jobqueue_core.costs.budget import SECONDS_PER_HOUR
-from jobqueue_core.costs.budgeting import Budgeting
+from jobqueue_core.costs.advice import Observations, with_advice
+from jobqueue_core.costs.budget import SECONDS_PER_HOUR, Budget
 from jobqueue_core.costs.history import History, Sample
-from jobqueue_core.costs.meter import Meter
+from jobqueue_core.costs.meter import METERING, Meter
 from jobqueue_core.costs.report import ClusterReport, PoolReport
+from jobqueue_core.dask_features import Features
+from jobqueue_core.errors import ConfigError, abbreviated
+from jobqueue_core.fleet import Fleet
 from jobqueue_core.host.clock import now
 from jobqueue_core.host.executor import SerialExecutor
+from jobqueue_core.options.fields import Limit, convert
 
 _BETWEEN_READINGS = 1
 # The seconds between two saves are this fraction of the cluster's age, within these bounds. That
@@ -25,12 +31,26 @@ _SAVE_FRACTION, _FASTEST_SAVE, _SLOWEST_SAVE = 0.02, 2, 60
 _TO_SAVE = 2
 
 
-class Accounting:
-    """Reads the workers once a second. Call `review` more often than that."""
+class Pool(Protocol):
+    """What the bill needs to know of one kind of job."""
 
-    def __init__(self, pools: Sequence[Pool], budgeting: Budgeting) -> None:
-        self._pools, self._budgeting = pools, budgeting
-        self.meter = Meter(pool.template.pool_id for pool in pools)
+    name: str
+    fleet: Fleet
+
+    @property
+    def template(self) -> JobTemplate: ...
+
+    @property
+    def adaptive(self) -> object: ...
+
+
+class Bill:
+    """The costs of all pools. It reads the workers once a second: call `review` more often."""
+
+    def __init__(self, pools: Sequence[Pool], max_core_hours: float | None) -> None:
+        self._pools = pools
+        self._budget = Budget([pool.fleet for pool in pools], max_core_hours)
+        self._meter = Meter(pool.template.pool_id for pool in pools)
         self._started_at = self._read_at = now()
         self._busy_core_seconds = dict.fromkeys(pools, 0.0)
         self._has_adapted: set[Pool] = set()
@@ -41,6 +61,31 @@ class Accounting:
         self._saved_at = -math.inf
         self._is_saved = True
         self._final: ClusterReport | None = None
+
+    async def start(self, scheduler: Scheduler, features: Features) -> None:
+        if features.has(METERING):
+            await self._meter.install(scheduler)
+
+    @property
+    def limit(self) -> float | None:
+        """``max_core_hours``."""
+        return self._budget.core_hours
+
+    def set_limit(self, core_hours: object) -> None:
+        try:
+            limit = None if core_hours is None else convert(core_hours, Limit, ())
+        except ValueError as problem:
+            shown = abbreviated(core_hours)
+            raise ConfigError(f"Cannot use max_core_hours={shown}: {problem}.") from None
+        self._budget.set_limit(limit)
+
+    def give_allowances(self, log: Callable[[int, str], None]) -> None:
+        """Call it before any fleet decides."""
+        for report in self._budget.review(now()):
+            log(report.level, report.message)
+
+    def core_hours_of(self, pool: Pool) -> float:
+        return pool.fleet.spending(now()).core_seconds / SECONDS_PER_HOUR
 
     def review(self, name: str) -> None:
         if now() - self._read_at < _BETWEEN_READINGS:
@@ -65,12 +110,12 @@ class Accounting:
         return self._final or self._report(name, "running")
 
     def _read(self) -> None:
-        self.meter.read()
+        self._meter.read()
         seconds, self._read_at = now() - self._read_at, now()
         held = busy = 0.0
         for pool in self._pools:
             cores = pool.fleet.spending(now()).cores_running
-            threads = self.meter.readings[pool.template.pool_id].busy_threads
+            threads = self._meter.readings[pool.template.pool_id].busy_threads
             in_use = min(cores, threads * _cores_per_thread(pool))
             self._busy_core_seconds[pool] += seconds * in_use
             held, busy = held + cores, busy + in_use
@@ -94,14 +139,14 @@ class Accounting:
             state=state,
             started_at=self._started_at,
             as_of=now(),
-            max_core_hours=self._budgeting.core_hours,
+            max_core_hours=self.limit,
             pools={pool.name: self._pool_report(pool, state == "closed") for pool in self._pools},
             history=self._history.samples,
         )
 
     def _pool_report(self, pool: Pool, is_final: bool) -> PoolReport:
         job, policy, usage = pool.template.spec, pool.template.policy, pool.fleet.usage(now())
-        readings = self.meter.readings[pool.template.pool_id]
+        readings = self._meter.readings[pool.template.pool_id]
         job_hours = usage.seconds_run / SECONDS_PER_HOUR
         core_hours = job_hours * policy.cores_per_job
         repeated_core_seconds = readings.repeated_seconds * _cores_per_thread(pool)
@@ -117,14 +162,14 @@ class Accounting:
             cpu_hours=readings.cpu_seconds / SECONDS_PER_HOUR,
             idle_core_hours=max(0, core_hours - self._busy_core_seconds[pool] / SECONDS_PER_HOUR),
             peak_memory=readings.job_peak // job.nodes or None,
-            memory=int(asked or readings.worker_limit * pool.shape.processes) or None,
+            memory=int(asked or readings.worker_limit * pool.template.shape.processes) or None,
             tasks=readings.tasks,
             repeated_tasks=readings.repeated_tasks,
             repeated_core_hours=repeated_core_seconds / SECONDS_PER_HOUR,
         )
-        evidence = Evidence(
-            processes=pool.shape.processes,
-            threads=pool.shape.threads,
+        observed = Observations(
+            processes=pool.template.shape.processes,
+            threads=pool.template.shape.threads,
             task_seconds=readings.task_seconds,
             worker_peak=readings.worker_peak,
             spilled=readings.spilled,
@@ -134,9 +179,13 @@ class Accounting:
             adapts=pool in self._has_adapted,
             is_final=is_final,
         )
-        return with_advice(report, evidence)
+        return with_advice(report, observed)
 
 
 def _cores_per_thread(pool: Pool) -> float:
-    threads = pool.shape.threads
-    return pool.template.policy.cores_per_job / (pool.shape.workers * threads) if threads else 1
+    threads = pool.template.shape.threads
+    return (
+        pool.template.policy.cores_per_job / (pool.template.shape.workers * threads)
+        if threads
+        else 1
+    )

@@ -10,10 +10,7 @@ import logging
 from collections.abc import Sequence
 
 from jobqueue_core.errors import BudgetError
-from jobqueue_core.fleet.actions import Report
-from jobqueue_core.fleet.allowance import Allowance, Cutoff, Spending
-from jobqueue_core.fleet.failures import StopReason
-from jobqueue_core.fleet.fleet import Fleet
+from jobqueue_core.fleet import Allowance, Cutoff, Fleet, Report, Spending, StopReason
 
 SECONDS_PER_HOUR = 3600
 _WARN_AT = 0.8

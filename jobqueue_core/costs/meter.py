@@ -11,10 +11,19 @@ from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import WorkerState
 
-from jobqueue_core.cluster.workers import key_in
 from jobqueue_core.costs import worker_metrics
-from jobqueue_core.dask_features import METERING, Features
-from jobqueue_core.on_nodes.shipping import add_worker_plugin
+from jobqueue_core.dask_features import Feature
+from jobqueue_core.fleet import key_in
+from jobqueue_core.on_nodes import add_worker_plugin
+
+METERING = Feature(
+    "the report lacks tasks, CPU use and memory",
+    {
+        "distributed:Scheduler.register_worker_plugin": "Has each worker send two more metrics.",
+        "distributed.scheduler:WorkerState.metrics": "Where they arrive.",
+        "distributed.scheduler:WorkerState.executing": "How long the tasks in hand have run.",
+    },
+)
 
 _PLUGIN_AS_TEXT = Path(worker_metrics.__file__).read_text()
 
@@ -60,10 +69,9 @@ class Meter(SchedulerPlugin):
         self._cut_short: dict[Key, list[tuple[Readings, float]]] = {}
         """The runs that a task lost. They count as repeated once it has finished."""
 
-    async def install(self, scheduler: Scheduler, features: Features) -> None:
-        if features.has(METERING):
-            scheduler.add_plugin(self, name="jobqueue-meter")
-            await add_worker_plugin(scheduler, "jobqueue-usage", _PLUGIN_AS_TEXT, "UsageMetrics")
+    async def install(self, scheduler: Scheduler) -> None:
+        scheduler.add_plugin(self, name="jobqueue-meter")
+        await add_worker_plugin(scheduler, "jobqueue-usage", _PLUGIN_AS_TEXT, "UsageMetrics")
 
     def read(self) -> None:
         for readings in self.readings.values():

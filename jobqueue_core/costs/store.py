@@ -27,7 +27,7 @@ def folder() -> Path:
     return state_home() / "reports"
 
 
-def as_json(report: ClusterReport) -> dict[str, Any]:
+def report_as_json(report: ClusterReport) -> dict[str, Any]:
     totals = {name: getattr(report, name) for name in ("core_hours", "gpu_hours", "peak_memory")}
     return {"format": FORMAT, **totals, **dataclasses.asdict(report)}
 
@@ -36,7 +36,7 @@ def save(report: ClusterReport, where: Path) -> None:
     """A full disk costs only the report."""
     with contextlib.suppress(OSError):
         where.mkdir(mode=0o700, exist_ok=True)
-        write_private(where / f"{report.id}.json", json.dumps(as_json(report)).encode())
+        write_private(where / f"{report.id}.json", json.dumps(report_as_json(report)).encode())
 
 
 def prune(where: Path) -> None:
@@ -47,7 +47,7 @@ def prune(where: Path) -> None:
                 path.unlink()
 
 
-def find(name: str | None) -> ClusterReport:
+def find_report(name: str | None) -> ClusterReport:
     """That of the latest cluster with this name or id, or of the latest of all."""
     reports, problems = [], {}
     for path in folder().glob("*.json"):

@@ -1,7 +1,50 @@
-"""Starts, finds and stops a cluster that runs in a process of its own: its *owner*.
+"""A cluster that another process runs: starting it, finding it, steering it and ending it.
 
-A caller packs its options into an order, and starts one background process. That is the owner
-itself or, with ``scheduler_job``, a monitor that submits the owner as a job and follows it. All
-three meet only in a private folder, `files.py`. With ``submit_host``, the caller's part is done
-over there, by `over_ssh.py`. Once the owner answers, the caller holds a handle on it.
+The process that holds a cluster is its *owner*. Any other process holds a handle,
+`RunningCluster`, whose calls the owner's `Service` answers through the Dask scheduler's port.
+
+To detach, a caller packs its options into an order, and starts one background process. That is the
+owner itself or, with ``scheduler_job``, a monitor that submits the owner as a job and follows it.
+All three meet only in a private folder, ``files.py``. With ``submit_host``, the caller's part is
+done over there, by ``over_ssh.py``.
 """
+
+from typing import TYPE_CHECKING
+
+from jobqueue_core.detached.listing import scheduler_jobs
+from jobqueue_core.detached.monitor import run_monitor
+from jobqueue_core.detached.over_ssh import answer_over_ssh
+from jobqueue_core.detached.places import options_if_detached, place_of
+from jobqueue_core.lazy import on_first_use
+
+if TYPE_CHECKING:
+    from jobqueue_core.detached.handle import RunningCluster, discover, handle_on_detached
+    from jobqueue_core.detached.owner import run_owner
+    from jobqueue_core.detached.relay import is_users_connection
+    from jobqueue_core.detached.service import Served, Service
+else:
+    __getattr__ = on_first_use(
+        __name__,
+        RunningCluster="handle",
+        discover="handle",
+        handle_on_detached="handle",
+        run_owner="owner",
+        is_users_connection="relay",
+        Served="service",
+        Service="service",
+    )
+
+__all__ = [
+    "RunningCluster",
+    "Served",
+    "Service",
+    "answer_over_ssh",
+    "discover",
+    "handle_on_detached",
+    "is_users_connection",
+    "options_if_detached",
+    "place_of",
+    "run_monitor",
+    "run_owner",
+    "scheduler_jobs",
+]

@@ -18,7 +18,7 @@ from jobqueue_core.detached.places import Place, await_contact, place_of
 from jobqueue_core.errors import JobqueueError, suggest
 from jobqueue_core.host.tunnel import Tunnel
 from jobqueue_core.recovery.ledger import Ledger
-from jobqueue_core.security.keys import folder_of, load_client_keys
+from jobqueue_core.security import folder_of, load_client_keys
 
 logger = logging.getLogger("jobqueue")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import io
 import itertools
 import logging
 import pickle
@@ -20,16 +21,17 @@ from distributed.security import Security
 from distributed.utils import LoopRunner
 
 from jobqueue_core import logs
+from jobqueue_core.costs import ClusterReport, PoolReport, Sample
 from jobqueue_core.detached import relay
 from jobqueue_core.detached.service import ATTACH, PROTOCOL
 from jobqueue_core.errors import JobqueueError
 from jobqueue_core.version import __version__
+from jobqueue_core.views.status import JobList
 
 _Value = TypeVar("_Value")
 
 CONNECT_TIMEOUT = 10
-# Seconds between two questions to an owner that sends no news by itself.
-_POLL_INTERVAL = 0.5
+_VALUES = {kind.__name__: kind for kind in (ClusterReport, PoolReport, Sample, JobList)}
 
 _last_shown: dict[str, int] = {}
 """By Dask scheduler, the latest message. A cell that is run again makes a second handle."""
@@ -48,6 +50,15 @@ def in_background(work: Coroutine[Any, Any, _Value]) -> Future[_Value]:
     return asyncio.run_coroutine_threadsafe(work, shared_loop("links").asyncio_loop)
 
 
+class _AnswerReader(pickle.Unpickler):
+    """Finds our classes by their names alone, since the owner's release may keep them elsewhere."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.startswith("jobqueue_core.") and name in _VALUES:
+            return _VALUES[name]
+        return super().find_class(module, name)
+
+
 class Link:
     """Its coroutines run `in_background`. It does not refer to its handle, which can be freed."""
 
@@ -56,16 +67,11 @@ class Link:
         self._arguments = security.get_connection_args("client")
         self.info = SchedulerInfo(workers={})
         self.greeting: Mapping[str, Any] = {}
-        """Empty if the owner is of a release that sends none."""
         self.why_closed = ""
         self._ids = itertools.count()
         self._replies: dict[int, asyncio.Future[Mapping[str, Any]]] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._expects_end = False
-
-    @property
-    def takes_calls(self) -> bool:
-        return self.greeting.get("protocol") == PROTOCOL
 
     @property
     def versions(self) -> str:
@@ -82,7 +88,9 @@ class Link:
             # An operation that it lacks would put a traceback in the owner's log.
             if await send_recv(comm, op="get_metadata", keys=[ATTACH], default=False):
                 self.greeting = await send_recv(comm, op=ATTACH, protocol=PROTOCOL)
-            self._take(await (comm.read() if self.takes_calls else self._identity()))
+            if self.greeting.get("protocol") != PROTOCOL:
+                raise JobqueueError(f"{self.versions}. Use the same version in both.")
+            self._take(await comm.read())
         except BaseException:
             comm.abort()
             raise
@@ -95,8 +103,6 @@ class Link:
         """The value of one of the cluster's methods or attributes, and the warnings it gave."""
         if self.why_closed:
             raise JobqueueError(self.why_closed)
-        if not self.takes_calls:
-            raise JobqueueError(f"{self.versions}. Use the same version for {name}.")
         call, number = cloudpickle.dumps((name, args, kwargs)), next(self._ids)
         self._replies[number] = asyncio.get_running_loop().create_future()
         try:
@@ -108,7 +114,7 @@ class Link:
         finally:
             del self._replies[number]
         try:
-            error, value = pickle.loads(reply["outcome"])
+            error, value = _AnswerReader(io.BytesIO(reply["outcome"])).load()
         except Exception as problem:
             message = f"{self.versions}, which cannot read its answer to {name}: {problem!r}."
             raise JobqueueError(message) from problem
@@ -116,21 +122,13 @@ class Link:
             raise error
         return value, reply["warnings"]
 
-    async def ask(self, operation: str, **message: Any) -> Any:
-        """One of the Dask scheduler's own operations, on a connection of its own."""
-        comm = await self._connect()
-        try:
-            return await send_recv(comm, op=operation, **message)
-        finally:
-            await comm.close()
-
     async def end_cluster(self) -> None:
-        """Return once the owner has hung up. One that takes calls ends its jobs before that."""
+        """Return once the owner has hung up. It ends its jobs before that."""
         if self.why_closed:
             raise JobqueueError(self.why_closed)
         self.expect_end()
         with contextlib.suppress(OSError, JobqueueError):
-            await (self.call("close") if self.takes_calls else self.ask("terminate"))
+            await self.call("close")
 
     def expect_end(self) -> None:
         self._expects_end = True
@@ -158,18 +156,11 @@ class Link:
         with contextlib.suppress(OSError):  # `_follow` notices that too, and fails every call.
             await self._comm.write(message)
 
-    async def _identity(self) -> dict[str, Any]:
-        return {"info": await send_recv(self._comm, op="identity", n_workers=-1)}
-
     async def _follow(self) -> None:
         news: Mapping[str, Any] = {}
         try:
             while not news.get("closed"):
-                if self.takes_calls:
-                    news = await self._comm.read()
-                else:
-                    await asyncio.sleep(_POLL_INTERVAL)
-                    news = await self._identity()
+                news = await self._comm.read()
                 self._take(news)
             why = f"The cluster {self._name!r} has ended."
         except OSError:

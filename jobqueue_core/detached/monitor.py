@@ -23,9 +23,10 @@ from jobqueue_core.batch.explain import with_log
 from jobqueue_core.batch.user_options import UserOptions
 from jobqueue_core.detached import order
 from jobqueue_core.detached.files import ClusterFiles, Record
-from jobqueue_core.detached.on_this_host import OWNER, OnThisHost
+from jobqueue_core.detached.on_this_host import OnThisHost
 from jobqueue_core.errors import JobFailedError, JobqueueError, SubmitError
 from jobqueue_core.fleet import Accepted, Cancel, Rejected, ids_in
+from jobqueue_core.host import background
 from jobqueue_core.jobscript.script import Contact
 from jobqueue_core.model import Failure, JobSpec, JobState, Status
 from jobqueue_core.options.sources import Config
@@ -87,7 +88,7 @@ class Monitor:
             log_index.note(job, answer.element_ids, None)
 
     def _script_of(self, job: JobSpec) -> str:
-        words = f"-u -m {OWNER} {shlex.quote(str(self._files.path))}"
+        words = f"-u -m {background.ENTRY_POINT} owner {shlex.quote(str(self._files.path))}"
         return self._template.script(job, Contact(), instead_of_workers=words)
 
     def _follow(self) -> None:
@@ -232,7 +233,7 @@ def _left_by_owner(files: ClusterFiles) -> list[OrphanCleanup]:
     return found
 
 
-def main(folder: str) -> None:
+def run_monitor(folder: str) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     files = ClusterFiles(Path(folder))
     try:

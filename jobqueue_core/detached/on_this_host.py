@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import socket
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -18,8 +15,8 @@ from jobqueue_core.batch.user_options import UserOptions
 from jobqueue_core.detached import comparison, order
 from jobqueue_core.detached.files import ClusterFiles, Record, error_named
 from jobqueue_core.errors import ConfigError, JobqueueError
+from jobqueue_core.host import background
 
-OWNER, MONITOR = "jobqueue_core.detached.owner", "jobqueue_core.detached.monitor"
 STOP_TIMEOUT = 150
 """Seconds: for a close with its default limits, and then for the job that it ran in to go."""
 LONGEST_LOOK = 20
@@ -29,14 +26,6 @@ _CONNECT_TIMEOUT = 3
 _TO_NOTICE_A_KILL = 30
 # The pause between two looks at the files is this fraction of the wait so far, within limits.
 _PAUSE_FRACTION, _SHORTEST_PAUSE, _LONGEST_PAUSE = 1 / 20, 0.02, 1
-# The shell exits at once, so that the process is nobody's child: Jupyter ends a kernel's children.
-# Its stdin is the lock.
-_IN_BACKGROUND = 'exec 3<&0; "$@" <&3 3<&- &'
-# It must find jobqueue wherever we did. PYTHONPATH would be passed on to every job.
-_RUN = (
-    "import importlib, os, sys; sys.path[:] = sys.argv.pop().split(os.pathsep); "
-    "importlib.import_module(sys.argv[1]).main(sys.argv[2])"
-)
 
 _Arguments = ParamSpec("_Arguments")
 _Value = TypeVar("_Value")
@@ -83,7 +72,7 @@ class OnThisHost:
             files.write(Record.OPTIONS, asked)
             files.write(Record.ORDER, packed)
             files.log.write_bytes(b"")
-            self._spawn(MONITOR if in_a_job else OWNER, lock)
+            self._spawn("monitor" if in_a_job else "owner", lock)
             return {"new": True, "news": news}
 
     @_naming_the_folder
@@ -161,7 +150,7 @@ class OnThisHost:
     def _carries_on(self, lock: IO[str]) -> bool:
         """Whether there is a cluster although its lock was free. A job gets a new monitor."""
         if self._lacks_monitor():
-            self._spawn(MONITOR, lock)
+            self._spawn("monitor", lock)
             return True
         return self._answers_from_another_host()
 
@@ -192,19 +181,9 @@ class OnThisHost:
             return f"The process of the cluster {self.name!r} was killed, or its host went down."
         return ""
 
-    def _spawn(self, module: str, lock: IO[str]) -> None:
-        path = os.pathsep.join(order.import_path())
-        python = [sys.executable, "-u", "-c", _RUN, module, str(self.files.path), path]
-        with self.files.log.open("ab") as log:
-            subprocess.run(
-                ["/bin/sh", "-c", _IN_BACKGROUND, "sh", *python],
-                stdin=lock,
-                stdout=log,
-                stderr=log,
-                cwd="/",
-                start_new_session=True,
-                check=True,
-            )
+    def _spawn(self, process: str, lock: IO[str]) -> None:
+        """Its stdin is the lock."""
+        background.start(process, self.files.path, self.files.log, lock.fileno())
 
     @staticmethod
     def _wait(condition: Callable[[], object], seconds: float) -> bool:

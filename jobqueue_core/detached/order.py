@@ -15,6 +15,7 @@ import dask.config
 
 from jobqueue_core.batch.user_options import UserOptions
 from jobqueue_core.errors import ConfigError, JobqueueError
+from jobqueue_core.host.background import import_path
 from jobqueue_core.jobscript.worker_config import changed_settings
 from jobqueue_core.version import __version__
 
@@ -51,10 +52,6 @@ def pack(options: UserOptions, *, for_another_host: bool = False) -> dict[str, A
         "environment": None if for_another_host else dict(os.environ),
         "options": base64.b64encode(pickled).decode(),
     }
-
-
-def import_path() -> list[str]:
-    return [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
 
 
 def unpack(order: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:

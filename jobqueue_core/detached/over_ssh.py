@@ -1,6 +1,6 @@
 """Starts, awaits and stops a detached cluster on the host behind ``submit_host``.
 
-Each call runs this module over there, with a request on its stdin. It answers in one line.
+Each call runs `answer_over_ssh` over there, with a request on its stdin. It answers in one line.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from jobqueue_core.detached import order
 from jobqueue_core.detached.files import ClusterFiles, Record, error_named
 from jobqueue_core.detached.on_this_host import LONGEST_LOOK, STOP_TIMEOUT, OnThisHost
 from jobqueue_core.errors import ConfigError, JobqueueError
+from jobqueue_core.host import background
 from jobqueue_core.host.ssh import Ssh
 from jobqueue_core.options.sources import Config
 from jobqueue_core.version import __version__
@@ -70,7 +71,8 @@ class OverSsh:
         request = {"name": self.name, "host": host, "method": method, "arguments": arguments}
         python = self._python or f'"$(command -v {shlex.quote(sys.executable)} || echo python3)"'
         # printf is part of the shell, so the request shows in no command line.
-        code = f"printf %s {shlex.quote(json.dumps(request))} | {python} -m {__name__}"
+        text = shlex.quote(json.dumps(request))
+        code = f"printf %s {text} | {python} -m {background.ENTRY_POINT} answer"
         result = self.ssh.shell(code, _TIMEOUT, login=True)
         if result.cut_short:
             raise JobqueueError(
@@ -102,7 +104,7 @@ def _answer(request: Mapping[str, Any]) -> Any:
     return place.start(UserOptions(scheduler, keywords, Config()))
 
 
-if __name__ == "__main__":
+def answer_over_ssh() -> None:
     try:
         outcome = {"value": _answer(json.load(sys.stdin))}
     except JobqueueError as problem:

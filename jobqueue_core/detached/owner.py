@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 import warnings
+from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -20,14 +21,14 @@ from jobqueue_core import logs
 from jobqueue_core.batch.client import BatchClient
 from jobqueue_core.batch.configure import configure
 from jobqueue_core.batch.user_options import UserOptions
-from jobqueue_core.cluster.cluster import JobqueueCluster
 from jobqueue_core.detached import order
 from jobqueue_core.detached.files import ClusterFiles, Record
+from jobqueue_core.detached.service import Service
 from jobqueue_core.errors import ConfigError, JobqueueError, SubmitError
 from jobqueue_core.fleet import Rejected
 from jobqueue_core.host.ssh import Ssh
 from jobqueue_core.options.sources import Config
-from jobqueue_core.security.keys import client_key_files
+from jobqueue_core.security import client_key_files
 
 logger = logging.getLogger("jobqueue")
 
@@ -40,37 +41,22 @@ _CLOSE_FRACTION, _EARLIEST_CLOSE = 1 / 6, 60
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
-class DetachedCluster(JobqueueCluster):
-    """The same cluster, whose user is at a handle and not at this process's output."""
-
-    def __init__(self, scheduler: str, keywords: dict[str, Any]) -> None:
-        super().__init__(scheduler, **keywords)
-        silenced = logs.level_number(self._setup.result().options.silence_logs)
-        level = max(logging.WARNING, silenced)
-        logging.getLogger("distributed").addHandler(_ToHandles(self, level))
-
-    def add_import_path(self, python: str, entries: list[str]) -> None:
-        """Of a process that attaches. The workers then get them from here."""
-        if python == sys.executable:
-            sys.path[:0] = [entry for entry in entries if entry not in sys.path]
-
-
 class _ToHandles(logging.Handler):
     """Passes on what Dask logs here, which the user would see if the cluster were not detached."""
 
-    def __init__(self, cluster: JobqueueCluster, level: int) -> None:
+    def __init__(self, service: Service, level: int) -> None:
         super().__init__(level)
-        self._cluster = cluster
+        self._service = service
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._cluster._service.tell(record.levelno, f"{record.name}: {self.format(record)}")
+        self._service.tell(record.levelno, f"{record.name}: {self.format(record)}")
 
 
 class Owner:
     """Starts the cluster of an order, and closes it when it should end."""
 
-    def __init__(self, files: ClusterFiles) -> None:
-        self._files = files
+    def __init__(self, files: ClusterFiles, cluster_class: Callable[..., Any]) -> None:
+        self._files, self._cluster_class = files, cluster_class
         self._began = time.time()
         self._used_at, self._arrivals = time.monotonic(), 0
         self._signal: signal.Signals | None = None
@@ -84,23 +70,28 @@ class Owner:
             warnings.simplefilter("default", FutureWarning)
             self._cluster = cluster = self._make_cluster()
         with cluster:
-            cluster._service.keeps_unheard = True
+            self._service = Service.of(cluster)
+            self._served = served = self._service.served
+            served.operations["add_import_path"] = _add_import_path
+            level = max(logging.WARNING, logs.level_number(served.options.silence_logs))
+            logging.getLogger("distributed").addHandler(_ToHandles(self._service, level))
+            self._service.keeps_unheard = True
             files.write(
                 Record.CONTACT,
                 {
                     "address": cluster.scheduler_address,
                     "host": socket.gethostname(),
-                    "keys": client_key_files(cluster._pools[0].template.folder.local),
+                    "keys": client_key_files(served.folder()),
                     "warnings": [str(warning.message) for warning in caught],
                 },
             )
             while (reason := self._reason_to_end()) is None:
                 time.sleep(_TICK)
             if reason:
-                cluster._warn(f"The cluster is ending. {reason}")
+                served.log.warn(f"The cluster is ending. {reason}")
             files.record_ending(reason)
 
-    def _make_cluster(self) -> DetachedCluster:
+    def _make_cluster(self) -> Any:
         files = self._files
         packed, job = files.read(Record.ORDER), files.read(Record.JOB)
         if packed is None or files.has(Record.OWNER):  # The second run of a job that was requeued.
@@ -117,7 +108,7 @@ class Owner:
             host = own["submit_host"].value if "submit_host" in own else None
             keywords["submit_host"] = _way_to_submit(scheduler, keywords, host, job or {})
             self._may_not_submit = not keywords["submit_host"]
-        return DetachedCluster(scheduler, keywords)
+        return self._cluster_class(scheduler, **keywords)
 
     def _hear(self, number: int, frame: object) -> None:
         self._signal = signal.Signals(number)
@@ -145,41 +136,44 @@ class Owner:
         if left <= margin:
             return f"Its scheduler_job, {job.get('id')}, reached its walltime."
         if left > min(_WARNING_FRACTION * walltime, _EARLIEST_WARNING):
-            self._cluster._service.notice = None  # The site may have given it more time.
-        elif not self._cluster._service.notice:
-            self._cluster._announce(
+            self._service.notice = None  # The site may have given it more time.
+        elif not self._service.notice:
+            self._announce(
                 f"The cluster {self._files.name!r} will end in {_rounded(left - margin)}, at "
                 f"{time.strftime('%H:%M:%S %Z', time.localtime(deadline - margin))}, since its "
                 "scheduler_job then reaches its walltime. Save the results that you need."
             )
         return None
 
+    def _announce(self, message: str) -> None:
+        """Warn every client too, and each handle that attaches later."""
+        logs.tell_user(logging.WARNING, message)
+        self._service.notice = self._service.tell(logging.WARNING, message)
+        # A client passes what it gets on this topic to warnings.warn.
+        self._cluster.loop.add_callback(self._cluster.scheduler.log_event, "warn", message)
+
     def _watch_use(self) -> str | None:
-        cluster = self._cluster
-        is_in_use, arrivals = cluster.sync(self._use)  # type: ignore[no-untyped-call]
+        is_in_use, arrivals = self._cluster.sync(self._use)
         if is_in_use or arrivals != self._arrivals:
             self._used_at, self._arrivals = time.monotonic(), arrivals
-        limit = cluster._setup.result().options.idle_limit
-        unused = time.monotonic() - max(self._used_at, cluster._service.last_call)
+        limit = self._served.options.idle_limit
+        unused = time.monotonic() - max(self._used_at, self._service.last_call)
         if unused < limit.total_seconds():
             return None
         return f"It had no client and no task for {limit} (idle_limit)."
 
     async def _use(self) -> tuple[bool, int]:
-        driver, waiting = self._cluster._pools[0].driver, self._cluster._waiting
-        assert driver
-        assert waiting
-        workload = driver.workload
-        return workload.has_clients or workload.busy() or waiting.waiters > 0, workload.arrivals
+        workload = self._served.workload
+        is_in_use = workload.has_clients or workload.busy() or self._served.somebody_waits()
+        return is_in_use, workload.arrivals
 
     def _explain_refusals(self) -> None:
         """Some sites answer a node's questions, and refuse only its submissions."""
-        pools = self._cluster._pools
-        reasons = filter(None, (pool.fleet.summary().stop_reason for pool in pools))
+        reasons = filter(None, (fleet.summary().stop_reason for fleet in self._served.fleets))
         if self._may_not_submit and any(reason.error is SubmitError for reason in reasons):
             self._may_not_submit = False
             if not self._cluster.jobs:
-                self._cluster._warn(f"It was {socket.gethostname()} that was refused. {_ADVICE}")
+                self._served.log.warn(f"It was {socket.gethostname()} that was refused. {_ADVICE}")
 
 
 _ADVICE = (
@@ -213,16 +207,22 @@ def _way_to_submit(
     raise ConfigError("\n".join([node, *problems, _ADVICE]))
 
 
+def _add_import_path(python: str, entries: list[str]) -> None:
+    """Of a process that attaches. The workers then get them from here."""
+    if python == sys.executable:
+        sys.path[:0] = [entry for entry in entries if entry not in sys.path]
+
+
 def _rounded(seconds: float) -> timedelta:
     return timedelta(seconds=round(seconds))
 
 
-def main(folder: str) -> None:
+def run_owner(folder: str, cluster_class: Callable[..., Any]) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s")
     logger.setLevel(logging.INFO)
     files = ClusterFiles(Path(folder))
     try:
-        Owner(files).run()
+        Owner(files, cluster_class).run()
     except JobqueueError as error:
         logger.error("%s", error)
         files.record_ending(str(error), type(error))
@@ -230,7 +230,3 @@ def main(folder: str) -> None:
     except Exception as error:
         files.record_ending(f"The cluster's process failed: {error!r}")
         raise
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])

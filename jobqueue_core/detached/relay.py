@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable
 
 from distributed.comm.core import Comm
 
-from jobqueue_core.security.peers import is_from_this_user
+from jobqueue_core.security import is_from_this_user
 
 OPERATION = "jobqueue_dashboard"
 _CHUNK_BYTES = 2**16
@@ -52,9 +52,11 @@ async def to_server(comm: Comm, host: str, port: int, *, is_users: bool) -> None
     await comm.close()
 
 
-def is_for_another_user(connection: socket.socket) -> bool:
+def is_users_connection(connection: socket.socket) -> bool:
     """Of a connection to the dashboard, to which every relayed one looks like this user's."""
-    return connection.getpeername()[1] in _ports_of_other_users
+    return (
+        is_from_this_user(connection) and connection.getpeername()[1] not in _ports_of_other_users
+    )
 
 
 async def _from_browser(

@@ -20,16 +20,28 @@ import pickle
 import socket
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
 from distributed.comm.core import Comm
 from distributed.core import Status
 
+from jobqueue_core.dask_features import Feature, Features
 from jobqueue_core.detached import relay
 from jobqueue_core.errors import JobqueueError
+from jobqueue_core.fleet import Fleet
+from jobqueue_core.host.folder import Folder
+from jobqueue_core.logs import ClusterLog
+from jobqueue_core.options.schema import ClusterOptions
+from jobqueue_core.tasks import Workload, clients_have_heard
 from jobqueue_core.version import __version__
+
+HANDLES = Feature(
+    "a handle from connect() or detach=True cannot steer the cluster",
+    {"scheduler:handlers": "Gets operations of ours."},
+)
 
 PROTOCOL = 1
 ATTACH = "jobqueue_attach"
@@ -45,10 +57,31 @@ Message = tuple[int, int, str]
 """A serial number, a level of `logging`, and the text."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Served:
+    """What a cluster shows its handles and its owner's main program."""
+
+    cluster: Any
+    """A handle may call its methods and read its attributes."""
+    operations: dict[str, Callable[..., Any]]
+    """What else a handle may call, by name."""
+    options: ClusterOptions
+    log: ClusterLog
+    dashboard: tuple[str, int]
+    folder: Callable[[], Folder]
+    """Where its keys are."""
+    fleets: Sequence[Fleet]
+    workload: Workload
+    somebody_waits: Callable[[], bool]
+
+
 class Service(SchedulerPlugin):
     """Answers the calls of all handles, and passes the cluster's messages on to them."""
 
-    def __init__(self) -> None:
+    name = "jobqueue-handles"
+
+    def __init__(self, scheduler: Scheduler, features: Features, served: Served) -> None:
+        self.served = served
         self.keeps_unheard = False
         """Whether warnings that no handle has heard wait for the next."""
         self.notice: Message | None = None
@@ -57,20 +90,17 @@ class Service(SchedulerPlugin):
         self._serials = itertools.count(1)
         self._unheard: collections.deque[Message] = collections.deque(maxlen=_UNHEARD_KEPT)
         self._peers: set[_Peer] = set()
+        served.log.listeners.append(self.tell)
+        served.operations.update(adapt=self._adapt, set_max_core_hours=self._set_max_core_hours)
+        scheduler.add_plugin(self, name=self.name)
+        if features.has(HANDLES):
+            scheduler.handlers |= {ATTACH: self._attend, relay.OPERATION: self._relay}
+            scheduler.set_metadata([ATTACH], True)
 
-    def serve(
-        self,
-        scheduler: Scheduler,
-        find: Callable[[str], Callable[..., Any]],
-        info: Callable[[], Mapping[str, Any]],
-        dashboard: tuple[str, int],
-    ) -> None:
-        """``find`` gives the function for a name that a handle calls."""
-        self._find, self._info, self._dashboard = find, info, dashboard
-        scheduler.handlers[ATTACH] = self._attend
-        scheduler.set_metadata([ATTACH], True)
-        scheduler.handlers[relay.OPERATION] = self._relay
-        scheduler.add_plugin(self, name="jobqueue-handles")
+    @classmethod
+    def of(cls, cluster: Any) -> Service:
+        service: Service = cluster.scheduler.plugins[cls.name]
+        return service
 
     def tell(self, level: int, text: str) -> Message:
         """Any thread may call it."""
@@ -95,8 +125,9 @@ class Service(SchedulerPlugin):
 
     async def _attend(self, comm: Comm, protocol: int, **newer_keys: Any) -> Status:
         version, host = __version__, socket.gethostname()
+        dashboard = self.served.dashboard
         await comm.write(
-            {"protocol": PROTOCOL, "version": version, "host": host, "dashboard": self._dashboard}
+            {"protocol": PROTOCOL, "version": version, "host": host, "dashboard": dashboard}
         )
         if protocol != PROTOCOL:
             return Status.dont_reply
@@ -137,8 +168,33 @@ class Service(SchedulerPlugin):
         said = [str(warning.message) for warning in caught]
         await peer.send(reply={"id": request["id"], "outcome": outcome, "warnings": said})
 
+    def _info(self) -> Mapping[str, Any]:
+        info: Mapping[str, Any] = self.served.cluster.scheduler_info
+        return info
+
+    def _find(self, name: str) -> Callable[..., Any]:
+        """The function to run for a handle that calls ``name``."""
+        if name in self.served.operations:
+            return self.served.operations[name]
+        if name not in dir(self.served.cluster):
+            raise JobqueueError(
+                f"The cluster runs jobqueue-core {__version__}, which has no {name}. "
+                "Use the same version in both processes."
+            )
+        member = getattr(self.served.cluster, name)
+        return member if callable(member) else lambda: member
+
+    def _adapt(self, *args: Any, **options: Any) -> tuple[float, float]:
+        """The `Adaptive` itself cannot leave this process."""
+        adaptive = self.served.cluster.adapt(*args, **options)
+        return adaptive.minimum, adaptive.maximum
+
+    async def _set_max_core_hours(self, core_hours: float | None) -> None:
+        self.served.cluster.max_core_hours = core_hours
+        await clients_have_heard()
+
     async def _relay(self, comm: Comm, is_users: bool) -> Status:
-        await relay.to_server(comm, *self._dashboard, is_users=is_users)
+        await relay.to_server(comm, *self.served.dashboard, is_users=is_users)
         return Status.dont_reply
 
 

@@ -24,9 +24,11 @@ from jobqueue_core.fleet.actions import (
     Search,
     Submit,
     ids_in,
+    key_in,
     status_of,
 )
 from jobqueue_core.fleet.adapting import Estimate
+from jobqueue_core.fleet.allowance import Allowance, Cutoff, Spending
 from jobqueue_core.fleet.cancelling import UNCHECKED_CANCEL_ATTEMPTS
 from jobqueue_core.fleet.failures import STOPPED_UNTIL_SCALE, StopReason
 from jobqueue_core.fleet.fleet import Fleet
@@ -41,10 +43,12 @@ __all__ = [
     "UNCHECKED_CANCEL_ATTEMPTS",
     "Accepted",
     "Action",
+    "Allowance",
     "AskHistory",
     "Cancel",
     "Cause",
     "Confirm",
+    "Cutoff",
     "Demand",
     "Dismiss",
     "Drain",
@@ -62,10 +66,12 @@ __all__ = [
     "Revoke",
     "Search",
     "SharedTarget",
+    "Spending",
     "StopReason",
     "Submit",
     "Summary",
     "WaitingJobs",
     "ids_in",
+    "key_in",
     "status_of",
 ]

@@ -179,3 +179,8 @@ def ids_in(answer: Accepted | Rejected | None) -> tuple[str, ...]:
 def status_of(statuses: Mapping[str, Status], job_id: str, array_id: str | None) -> Status | None:
     """A job's own status, or else that of its whole array."""
     return statuses.get(job_id) or statuses.get(array_id or "")
+
+
+def key_in(worker_name: str) -> str:
+    """The key of the job whose worker has this name: ``<pool id>-<serial>-<element>``."""
+    return "-".join(worker_name.split("-")[:3])

@@ -1,4 +1,4 @@
-"""One fleet's side of the `Budget`: what it spends, and how it keeps to what it is allowed."""
+"""What one fleet spends, and how it keeps to the allowance that the cluster's budget gives it."""
 
 from __future__ import annotations
 

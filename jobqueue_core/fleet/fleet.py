@@ -89,7 +89,7 @@ class Fleet:
 
     @_atomic
     def take_allowance(self, allowance: Allowance) -> None:
-        """From the `Budget`."""
+        """From the cluster's budget."""
         self._spender.take(allowance)
         self._failures.unpaid = allowance.refusal
 
@@ -297,11 +297,6 @@ class Fleet:
     @_atomic
     def waiting(self) -> list[WaitingJobs]:
         return by_reason(self._table.in_phase(Phase.QUEUED), self._table.in_phase(Phase.STARTING))
-
-    @_atomic
-    def seconds_run(self, now: float) -> float:
-        """The time that all jobs have run for, added up."""
-        return self._table.seconds_run(now)
 
     @_atomic
     def usage(self, now: float) -> Usage:

@@ -6,11 +6,18 @@ import asyncio
 import contextlib
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 _Value = TypeVar("_Value")
+
+
+class Done:
+    """What a method returns that has nothing to wait for, but that its caller may await."""
+
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()
 
 
 class SerialExecutor:

@@ -13,9 +13,24 @@ from typing import Any
 
 from distributed import Scheduler
 
-from jobqueue_core.dask_features import IMPORT_PATH, Features
+from jobqueue_core.dask_features import Feature
 from jobqueue_core.on_nodes import users_code
 from jobqueue_core.on_nodes.shipping import run_on_nodes
+
+IMPORT_PATH = Feature(
+    "workers do not get your sys.path, and quit over a task that they cannot load",
+    {
+        "distributed:Scheduler.register_worker_plugin": "Runs users_code.py in each worker.",
+        "distributed:Scheduler.register_nanny_plugin": "And in each nanny.",
+        "scheduler:stream_handlers.update-graph": "Patched, to send a changed path first.",
+        "scheduler:handlers.broadcast": "The same.",
+        "scheduler:handlers.scatter": "The same.",
+        "scheduler:handlers.register_worker_plugin": "The same.",
+        "scheduler:handlers.register_nanny_plugin": "The same.",
+        "distributed.protocol.core:pickle.loads": "Patched in workers, where it loads each task.",
+        "dask._task_spec:Task": "Takes the place of one that cannot be loaded.",
+    },
+)
 
 _SOURCE = Path(users_code.__file__).read_text()
 # The requests, other than a graph, by which a client's objects reach workers.
@@ -35,9 +50,7 @@ class ImportPath:
         self._sent: list[str] = []
         self._one_at_a_time = asyncio.Lock()
 
-    async def start(self, features: Features) -> None:
-        if not features.has(IMPORT_PATH):
-            return
+    async def start(self) -> None:
         await self._send()
         streamed, called = self._scheduler.stream_handlers, self._scheduler.handlers
         streamed["update-graph"] = self._after_sending(streamed["update-graph"])

@@ -13,8 +13,6 @@ import sys
 import types
 from typing import Any
 
-from distributed.versions import get_versions
-
 SAME_ENVIRONMENT = "Set python= to an environment with the same versions as your program has."
 # A pickle starts with the module of its object. Other things than tasks reach a worker that way.
 _TASK, _HEAD_BYTES = b"dask._task_spec", 64
@@ -28,14 +26,9 @@ def this_python() -> tuple[str, str]:
 
 
 def these_versions() -> dict[str, str]:
-    return versions_in(get_versions())
-
-
-def versions_in(report: dict[str, Any]) -> dict[str, str]:
-    """From Dask's report on a process, those that all processes of a cluster should share."""
-    packages = report.get("packages") or {}
-    python = ".".join(str(packages.get("python", "")).split(".")[:2])
-    return {"Python": python, **{name: packages.get(name, "") for name in ("dask", "distributed")}}
+    python = ".".join(map(str, sys.version_info[:2]))
+    found = {name: importlib.import_module(name).__version__ for name in ("dask", "distributed")}
+    return {"Python": python, **found}
 
 
 def differences(workers: dict[str, str], users: dict[str, str]) -> str:

@@ -11,26 +11,34 @@ from typing import Any
 from distributed import Scheduler
 
 from jobqueue_core.batch.explain import CANNOT_JOIN
-from jobqueue_core.dask_features import VERSION_CHECK, Features
+from jobqueue_core.dask_features import Feature
 from jobqueue_core.on_nodes.users_code import (
     SAME_ENVIRONMENT,
     differences,
     these_versions,
-    versions_in,
+)
+
+VERSION_CHECK = Feature(
+    "workers with another Python or Dask are not reported when they join",
+    {
+        "scheduler:handlers.register-worker": "Patched, to see a worker that Dask cannot take.",
+    },
 )
 
 
 def differences_in(reported: dict[str, Any]) -> str:
     """For the versions that a worker gave when it joined."""
-    return differences(versions_in(reported), these_versions())
+    packages = reported.get("packages") or {}
+    python = ".".join(str(packages.get("python", "")).split(".")[:2])
+    theirs = {
+        "Python": python,
+        **{name: packages.get(name, "") for name in ("dask", "distributed")},
+    }
+    return differences(theirs, these_versions())
 
 
-def check_joining_workers(
-    scheduler: Scheduler, features: Features, warn: Callable[[str], None]
-) -> None:
+def check_joining_workers(scheduler: Scheduler, warn: Callable[[str], None]) -> None:
     """Warn once of each difference, and refuse in words a worker that Dask would leave hanging."""
-    if not features.has(VERSION_CHECK):
-        return
     register = scheduler.handlers["register-worker"]
     signature, warn_once = inspect.signature(register), functools.cache(warn)
 

@@ -8,20 +8,9 @@ from __future__ import annotations
 
 import contextlib
 import os
-import subprocess
-import sys
 
+from jobqueue_core.host import background
 from jobqueue_core.recovery.ledger import Ledger
-
-# The outer shell exits at once, so that the watchdog is nobody's child to reap. If the owner is
-# itself a batch job or a systemd session, its end signals every process in it, this one too.
-_SHELL = """trap '' HUP INT TERM; exec 3<&0; (read -r word || exec "$@") <&3 3<&- &"""
-# It must find the plugins wherever the owner found them. PYTHONPATH would be passed on to the
-# scheduler's commands, and break those that run on a Python of their own.
-_CLEAN_UP = (
-    "import os, sys; sys.path[:] = sys.argv.pop().split(os.pathsep); "
-    "import jobqueue_core.batch.sweep as sweep; sweep.after_owner(sys.argv[1])"
-)
 
 _watching: set[Watchdog] = set()
 
@@ -33,18 +22,8 @@ class Watchdog:
         reader, self._writer = os.pipe()
         _watching.add(self)
         try:
-            path = os.pathsep.join(map(os.path.abspath, sys.path))
-            python = [sys.executable, "-c", _CLEAN_UP, str(ledger.path), path]
-            with (ledger.path / "watchdog.log").open("ab") as log:
-                subprocess.run(
-                    ["/bin/sh", "-c", _SHELL, "sh", *python],
-                    stdin=reader,
-                    stdout=log,
-                    stderr=log,
-                    cwd="/",
-                    start_new_session=True,
-                    check=True,
-                )
+            log = ledger.path / "watchdog.log"
+            background.start("watchdog", ledger.path, log, reader, on_standby=True)
         except BaseException:
             self.release()
             raise

@@ -9,15 +9,13 @@ from collections import deque
 from collections.abc import Callable
 
 from distributed import Scheduler
-from distributed.core import Status
 from distributed.scheduler import TaskState, WorkerState
 
-from jobqueue_core.dask_features import PAUSING, QUICK_EXIT, Features
 from jobqueue_core.results.losses import Losses
 from jobqueue_core.results.parking import Parking
-from jobqueue_core.results.pausing import TaskReclaimer
+from jobqueue_core.results.pausing import WorkerControl
 from jobqueue_core.results.retiring import Retiring
-from jobqueue_core.tasks.workload import stimulus
+from jobqueue_core.tasks import stimulus
 
 _CHECK_INTERVAL = 0.1
 # While no worker can take a job's results, or a copy has failed.
@@ -34,11 +32,10 @@ class Drainer:
     """Drains and shuts down the jobs of all pools."""
 
     def __init__(
-        self, scheduler: Scheduler, features: Features, parking: Parking, losses: Losses
+        self, scheduler: Scheduler, control: WorkerControl, parking: Parking, losses: Losses
     ) -> None:
-        self._scheduler, self._features = scheduler, features
+        self._scheduler, self._control = scheduler, control
         self._parking, self._losses = parking, losses
-        self._reclaimer = TaskReclaimer(scheduler, features)
         self._retiring = Retiring(scheduler)
         self._removed: deque[str] = deque(maxlen=_REMOVALS_REMEMBERED)
 
@@ -49,7 +46,7 @@ class Drainer:
             for ws in workers():
                 if asked_at.get(ws.address) != ws.last_seen:  # Once for each heartbeat.
                     asked_at[ws.address] = ws.last_seen
-                    self._reclaimer.ask(ws)
+                    self._control.reclaim_tasks(ws)
             await asyncio.sleep(_CHECK_INTERVAL)
 
     async def save_results(
@@ -68,16 +65,10 @@ class Drainer:
 
     async def shut_down(self, workers: JobWorkers, why_lost: str | None = None) -> None:
         """``why_lost`` is what to tell the user of any results that go with them."""
-        scheduler = self._scheduler
         for ws in self._paused(workers):
             if why_lost is not None:
                 self._losses.expect(ws.address, why_lost)
-            if self._features.has(QUICK_EXIT):
-                # Dask's own close would wait half a minute for tasks that nobody will collect.
-                message = {"op": "close", "reason": "jobqueue-dismissed", "executor_wait": False}
-                scheduler.worker_send(ws.address, message)
-            else:
-                scheduler.close_worker(ws.address)
+            self._control.close(ws)
             if ws.processing or ws.has_what:
                 await self._remove(ws)
 
@@ -98,15 +89,7 @@ class Drainer:
         """The job's workers, after any that still took tasks have been stopped from doing so."""
         current = workers()
         for ws in current:
-            if ws.status in (Status.running, Status.paused) and self._features.has(PAUSING):
-                status, cause = Status.closing_gracefully, stimulus()
-                self._scheduler.handle_worker_status_change(status, ws, cause)
-                message = {
-                    "op": "worker-status-change",
-                    "status": status.name,
-                    "stimulus_id": cause,
-                }
-                self._scheduler.worker_send(ws.address, message)
+            self._control.pause(ws)
         return current
 
     async def _remove(self, ws: WorkerState) -> None:

@@ -27,7 +27,7 @@ from distributed.comm.core import Comm, CommClosedError
 from distributed.core import Status
 from distributed.scheduler import TaskState, WorkerState
 
-from jobqueue_core.dask_features import PARKING, Features
+from jobqueue_core.dask_features import Feature
 from jobqueue_core.results.losses import Losses
 from jobqueue_core.results.park_store import (
     SHARED_FILE_BYTES,
@@ -36,7 +36,24 @@ from jobqueue_core.results.park_store import (
     ParkStore,
 )
 from jobqueue_core.results.parked_file import ParkedFile
-from jobqueue_core.tasks.workload import stimulus
+from jobqueue_core.tasks import stimulus
+
+PARKING = Feature(
+    "results are lost when no other job can take them",
+    {
+        "scheduler:add_replica": "Patched, so that a worker takes a result over from the disk.",
+        "scheduler:remove_replica": "Patched, so that the disk takes it over from the last worker.",
+        "scheduler:update_data": "Patched, since scattering can give a key a new value.",
+        "scheduler:handlers.update_data": "The same.",
+        "scheduler:handlers.gather": "Patched, to give parked results to clients.",
+        "scheduler:rpc.reuse": "Lends a connection to a worker.",
+        "scheduler:transitions": "Releases a result whose file is damaged.",
+        "distributed.worker:Worker.get_data": "Its reply is what a file holds.",
+        "distributed.comm.tcp:_add_frames_header": "Writes the format that wire.py reads.",
+        "distributed.protocol.utils:unpack_frames": "Splits a file into its frames.",
+        "distributed.protocol.core:loads": "Reads the frames, and leaves results serialized.",
+    },
+)
 
 # Each takes a piece of memory here, or up to the 50 MB that a worker asks for at once.
 _TRANSFERS_AT_ONCE = 3
@@ -53,10 +70,11 @@ class Parking(SchedulerPlugin):
     def __init__(
         self,
         scheduler: Scheduler,
-        features: Features,
         address: str,
         store: ParkStore,
         losses: Losses,
+        *,
+        is_possible: bool,
     ) -> None:
         """``address`` is the one at which workers reach the Dask scheduler."""
         self._scheduler, self._address = scheduler, address
@@ -66,7 +84,7 @@ class Parking(SchedulerPlugin):
             self._off = "park_limit=0 turns parking off"
         elif address.partition("://")[0] not in _PROTOCOLS:
             self._off = "parking needs the protocol tcp or tls"
-        elif not features.has(PARKING):
+        elif not is_possible:
             self._off = "this version of Dask does not allow parking"
         self._stand_in: WorkerState | None = None
         self._transfers = asyncio.Semaphore(_TRANSFERS_AT_ONCE)

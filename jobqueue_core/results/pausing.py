@@ -1,9 +1,4 @@
-"""Takes back the tasks that a paused worker has not started.
-
-It would keep them, though one of its running tasks may wait for them. Only the worker can tell
-which they are, since its heartbeats can overtake the news that a task has ended. So it is asked,
-with the messages of Dask's work stealing.
-"""
+"""Stops a leaving worker from getting tasks, and takes back those that it has not started."""
 
 from __future__ import annotations
 
@@ -11,34 +6,72 @@ from collections.abc import Callable
 from typing import Any
 
 from distributed import Scheduler
+from distributed.core import Status
 from distributed.scheduler import WorkerState
 
-from jobqueue_core.dask_features import RECLAIMING, Features
-from jobqueue_core.tasks.workload import stimulus
+from jobqueue_core.dask_features import Feature
+from jobqueue_core.tasks import stimulus
+
+PAUSING = Feature(
+    "a job that is about to leave still gets new tasks, and leaves more slowly",
+    {
+        "scheduler:handle_worker_status_change": "Stops tasks from being sent to a worker.",
+        "scheduler:worker_send": "Tells the worker. retire_workers() would not wait for tasks.",
+        "scheduler:stream_handlers": "Patched, to hear the answers to our `steal-request`s.",
+        "scheduler:transitions": "Releases a task that a worker gave back.",
+        "distributed.scheduler:WorkerState.executing": "The tasks that have started.",
+        "distributed.scheduler:WorkerState.long_running": "So have these.",
+    },
+)
 
 _NOT_STARTED = ("waiting", "ready", "constrained", "released", None)
 
 
-class TaskReclaimer:
-    """Asks workers for such tasks, and releases those that they give back."""
+class WorkerControl:
+    """What Dask's public names can do to a worker, which is only to close it."""
 
-    def __init__(self, scheduler: Scheduler, features: Features) -> None:
-        self._scheduler, self._features = scheduler, features
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+
+    def pause(self, ws: WorkerState) -> None:
+        """Send it no more tasks."""
+
+    def reclaim_tasks(self, ws: WorkerState) -> None:
+        """A paused worker would keep them, though one of its running tasks may wait for them."""
+
+    def close(self, ws: WorkerState) -> None:
+        self._scheduler.close_worker(ws.address)
+
+
+class PausingControl(WorkerControl):
+    """The same in full. It needs `PAUSING`."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        super().__init__(scheduler)
         self._stimulus = stimulus()
         """Tells our questions from those of work stealing."""
-        self._listening = False
-        self._other_handler: Callable[..., object] | None = None
+        handlers = scheduler.stream_handlers
+        self._other_handler: Callable[..., object] | None = handlers.get("steal-response")
+        handlers["steal-response"] = self._answered
 
-    def ask(self, ws: WorkerState) -> None:
-        if not self._features.has(RECLAIMING):
-            return
-        if not self._listening:
-            handlers, self._listening = self._scheduler.stream_handlers, True
-            self._other_handler = handlers.get("steal-response")
-            handlers["steal-response"] = self._answered
+    def pause(self, ws: WorkerState) -> None:
+        if ws.status in (Status.running, Status.paused):
+            status, cause = Status.closing_gracefully, stimulus()
+            self._scheduler.handle_worker_status_change(status, ws, cause)
+            message = {"op": "worker-status-change", "status": status.name, "stimulus_id": cause}
+            self._scheduler.worker_send(ws.address, message)
+
+    def reclaim_tasks(self, ws: WorkerState) -> None:
+        # Only the worker can tell which have not started, since its heartbeats can overtake the
+        # news that a task has ended. So it is asked, with the messages of Dask's work stealing.
         for ts in ws.processing - ws.executing.keys() - ws.long_running:
             message = {"op": "steal-request", "key": ts.key, "stimulus_id": self._stimulus}
             self._scheduler.worker_send(ws.address, message)
+
+    def close(self, ws: WorkerState) -> None:
+        # Dask's own close would wait half a minute for tasks that nobody will collect.
+        message = {"op": "close", "reason": "jobqueue-dismissed", "executor_wait": False}
+        self._scheduler.worker_send(ws.address, message)
 
     def _answered(self, **answer: Any) -> None:
         if answer["stimulus_id"] != self._stimulus:

@@ -19,8 +19,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from distributed.comm.core import Comm, CommClosedError
-from distributed.protocol.core import loads
-from distributed.protocol.utils import unpack_frames
 from tornado.iostream import IOStream
 
 # Encrypting this much holds the event loop for some milliseconds.
@@ -53,6 +51,9 @@ async def write_piece(comm: Comm, piece: bytes) -> None:
 
 def decode(message: bytes) -> dict[str, Any]:
     """The reply, with each result still serialized."""
+    from distributed.protocol.core import loads
+    from distributed.protocol.utils import unpack_frames
+
     frames = unpack_frames(memoryview(message)[_NUMBER.size :])
     reply: dict[str, Any] = loads(frames, deserialize=False)
     return reply

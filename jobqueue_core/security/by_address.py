@@ -18,11 +18,15 @@ from urllib.parse import urlsplit
 import dask.config
 from distributed.security import Security
 
-from jobqueue_core.cluster.hosted import ENCRYPTED_PROTOCOLS
 from jobqueue_core.errors import JobqueueError
 from jobqueue_core.host.folder import Folder
 from jobqueue_core.recovery.ledger import Ledger
-from jobqueue_core.security.keys import client_key_files, folder_of, load_client_keys
+from jobqueue_core.security.keys import (
+    ENCRYPTED_PROTOCOLS,
+    client_key_files,
+    folder_of,
+    load_client_keys,
+)
 
 _LOADER = "distributed.client.security-loader"
 _OURS = "jobqueue_core.cluster.by_address.load_security"

@@ -19,11 +19,12 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from distributed.security import Security
 
-from jobqueue_core.cluster.hosted import ENCRYPTED_PROTOCOLS
 from jobqueue_core.errors import ConfigError
 from jobqueue_core.host.folder import Folder, write_private
 from jobqueue_core.options.schema import ClusterOptions
 from jobqueue_core.options.settings import Settings
+
+ENCRYPTED_PROTOCOLS = ("tls", "wss")
 
 _ROLES = ("ca_file", "cert", "key")
 _CLIENT_KEYS = "client.json"

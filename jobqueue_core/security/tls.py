@@ -11,9 +11,19 @@ from distributed import Scheduler
 from tornado.iostream import StreamClosedError
 
 from jobqueue_core import logs
-from jobqueue_core.dask_features import TLS_FIX, Features
-from jobqueue_core.on_nodes.shipping import run_on_nodes
+from jobqueue_core.dask_features import Feature, Features
+from jobqueue_core.on_nodes import run_on_nodes
 from jobqueue_core.security import tls_errors
+from jobqueue_core.security.keys import ENCRYPTED_PROTOCOLS
+
+TLS_FIX = Feature(
+    "the end of one TLS connection may break another, and hold its memory",
+    {
+        "tornado.iostream:SSLIOStream.close_fd": "Patched by tls_errors.py, under TLS only.",
+        "distributed:Scheduler.register_worker_plugin": "Applies that patch in each worker.",
+        "distributed:Scheduler.register_nanny_plugin": "And in each nanny.",
+    },
+)
 
 _HANG_UPS = (ConnectionError, ssl.SSLEOFError, ssl.SSLZeroReturnError, StreamClosedError)
 _PATCH_AS_TEXT = Path(tls_errors.__file__).read_text()
@@ -23,11 +33,17 @@ async def protect_connections(
     scheduler: Scheduler, features: Features, cleanups: contextlib.ExitStack
 ) -> None:
     """Apply `tls_errors` here, and in each worker and nanny as it joins."""
-    cleanups.enter_context(logs.filtered("distributed.comm.tcp", _is_not_a_hang_up))
-    if not features.has(TLS_FIX):
-        return
-    tls_errors.clear_them_on_close()
-    await run_on_nodes(scheduler, "jobqueue-tls", _PATCH_AS_TEXT)
+    if scheduler.address.partition("://")[0] in ENCRYPTED_PROTOCOLS:
+        cleanups.enter_context(logs.filtered("distributed.comm.tcp", _is_not_a_hang_up))
+        if protect_this_process(features):
+            await run_on_nodes(scheduler, "jobqueue-tls", _PATCH_AS_TEXT)
+
+
+def protect_this_process(features: Features) -> bool:
+    """Returns whether this Dask allows that."""
+    if is_possible := features.has(TLS_FIX):
+        tls_errors.clear_them_on_close()
+    return is_possible
 
 
 def _is_not_a_hang_up(record: logging.LogRecord) -> bool:

@@ -15,10 +15,22 @@ from typing import Any
 from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import TaskState, WorkerState
 
-from jobqueue_core.cluster.workers import key_in
-from jobqueue_core.dask_features import EXCUSING, Features
+from jobqueue_core.dask_features import Feature
+from jobqueue_core.fleet import key_in
 from jobqueue_core.tasks.deaths import Deaths
 from jobqueue_core.tasks.workload import Workload, stimulus
+
+EXCUSING = Feature(
+    "tasks are blamed for workers that were pre-empted",
+    {
+        "scheduler:remove_worker": "Patched, to hold a task that it would fail.",
+        "scheduler:handlers.unregister": "The same, as a nanny calls it.",
+        "scheduler:allowed_failures": "The limit.",
+        "scheduler:transitions": "Takes a held task off its worker, and lets it go again.",
+        "distributed.scheduler:TaskState.suspicious": "The count.",
+        "scheduler:get_events": "Tells which workers their nannies killed for their memory.",
+    },
+)
 
 # Seconds after which a loss that nothing has explained stays counted.
 _SETTLED_AFTER = 90
@@ -48,7 +60,6 @@ class Blame(SchedulerPlugin):
     def __init__(
         self,
         scheduler: Scheduler,
-        features: Features,
         workload: Workload,
         pool_ids: list[str],
         deaths: Deaths,
@@ -57,8 +68,6 @@ class Blame(SchedulerPlugin):
         self._prefixes = tuple(f"{pool_id}-" for pool_id in pool_ids)
         self._unsettled: dict[str, list[_Loss]] = {}
         self._held: dict[TaskState, _Hold] = {}
-        if features.has(EXCUSING):
-            self._install()
 
     def settle(self, key: str, *, excused: bool) -> None:
         """It is now known why this job lost its workers."""
@@ -92,7 +101,8 @@ class Blame(SchedulerPlugin):
                 self._release(ts)
                 self._workload.fail(ts, self._deaths.error_for(ts, hold.worker))
 
-    def _install(self) -> None:
+    def install(self) -> None:
+        """Until then it hears of no loss, and so does nothing."""
         scheduler: Any = self._scheduler
         original = scheduler.remove_worker
 

@@ -11,8 +11,7 @@ from dask.utils import format_bytes
 from distributed.scheduler import TaskState, WorkerState
 
 from jobqueue_core.batch.explain import Evidence
-from jobqueue_core.on_nodes.users_code import SAME_ENVIRONMENT
-from jobqueue_core.on_nodes.versions import differences_in
+from jobqueue_core.on_nodes import SAME_ENVIRONMENT, differences_in
 
 Lost = Mapping[WorkerState, Sequence[TaskState]]
 """Dead workers of one job, and the tasks that each had."""

@@ -8,7 +8,6 @@ from typing import Any
 from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
 
-from jobqueue_core.dask_features import PROGRESS, Features
 from jobqueue_core.errors import JobFailedError
 from jobqueue_core.fleet import StopReason
 
@@ -22,8 +21,8 @@ class Progress(SchedulerPlugin):
     has let go of tasks, which it does once it has what it wanted from them.
     """
 
-    def __init__(self, scheduler: Scheduler, features: Features) -> None:
-        self._scheduler, self._features = scheduler, features
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
         self._reset()
         scheduler.add_plugin(self, name="jobqueue-progress")
 
@@ -43,8 +42,6 @@ class Progress(SchedulerPlugin):
 
     def set_back(self, started_at: float, now: float, advice: str) -> StopReason | None:
         """A job that started then has gone at its walltime, with results or unfinished tasks."""
-        if not self._features.has(PROGRESS):
-            return None
         groups = self._scheduler.task_groups.values()
         done = sum(g.states["memory"] + g.states["released"] + g.states["erred"] for g in groups)
         if started_at > self._generation_at:

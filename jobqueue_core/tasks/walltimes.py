@@ -9,10 +9,21 @@ from weakref import WeakKeyDictionary
 from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
-from jobqueue_core.dask_features import SHUFFLE_RETRIES, TASK_RETRIES, Features
+from jobqueue_core.dask_features import Feature
 from jobqueue_core.errors import JobFailedError
 from jobqueue_core.fleet import StopReason
+from jobqueue_core.tasks.progress import Progress
 from jobqueue_core.tasks.workload import Workload
+
+COUNTING_ATTEMPTS = Feature(
+    "work that is longer than the walltime is tried for ever",
+    {
+        "distributed.scheduler:WorkerState.executing": "The tasks that a walltime cuts short.",
+        "distributed.shuffle._core:barrier_key": "Names a shuffle through its restarts.",
+        "scheduler:plugins.shuffle.active_shuffles": "Which workers take part in which shuffle.",
+        "scheduler:task_groups": "Counts tasks by state, without a visit to each.",
+    },
+)
 
 _ATTEMPTS = 3
 _SHUFFLE = "A job reached its walltime during a P2P shuffle or rechunk"
@@ -22,17 +33,14 @@ _SHUFFLE_ADVICE = (
 )
 
 
-class WalltimeRetries:
+class Walltimes:
     """Counts the attempts of each task and shuffle, across all pools, and ends them at three."""
 
     def __init__(
-        self,
-        scheduler: Scheduler,
-        features: Features,
-        workload: Workload,
-        warn: Callable[[str], None],
+        self, scheduler: Scheduler, workload: Workload, warn: Callable[[str], None]
     ) -> None:
-        self._scheduler, self._features = scheduler, features
+        self._scheduler = scheduler
+        self.progress = Progress(scheduler)
         self._workload, self._warn = workload, warn
         self._times_cut_short: WeakKeyDictionary[TaskState, int] = WeakKeyDictionary()
         self._generation: WeakKeyDictionary[TaskState, set[str]] = WeakKeyDictionary()
@@ -40,11 +48,8 @@ class WalltimeRetries:
 
     def count(self, workers: Sequence[WorkerState]) -> StopReason | None:
         """These workers go at their walltime. Returns why no more jobs should follow, if so."""
-        if self._features.has(TASK_RETRIES):
-            self._count_tasks(workers)
-        if self._features.has(SHUFFLE_RETRIES):
-            return self._count_shuffles({ws.address for ws in workers})
-        return None
+        self._count_tasks(workers)
+        return self._count_shuffles({ws.address for ws in workers})
 
     def _count_tasks(self, workers: Sequence[WorkerState]) -> None:
         for ws in workers:

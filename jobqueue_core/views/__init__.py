@@ -1,1 +1,1 @@
-"""The report and the tables of jobs: plain values that can be pickled, and how they are shown."""
+"""The tables of pools and jobs: as plain values, as text, in a notebook and on the dashboard."""

@@ -1,21 +1,29 @@
-"""Adds our tables to Dask's own views: its dashboard, and its summary in a notebook."""
+"""Adds the Jobs page to Dask's dashboard."""
 
 from __future__ import annotations
 
-import html
+import socket
 import sys
-import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-import dask.widgets
 from distributed import Scheduler
-from distributed.deploy.cluster import Cluster
 from tornado import web
 
-from jobqueue_core.dask_features import JOBS_MENU, JOBS_PAGE, NOTEBOOK_VIEW, Features
-from jobqueue_core.detached import relay
-from jobqueue_core.security.peers import is_from_this_user
+from jobqueue_core.dask_features import Feature, Features
+
+JOBS_PAGE = Feature(
+    "the dashboard has no Jobs page",
+    {"scheduler:http_application.add_application": "Adds the page's route."},
+)
+JOBS_MENU = Feature(
+    "the dashboard's menu has no entry for the Jobs page",
+    {"distributed.dashboard.scheduler:template_variables": "Holds the entries of the menu."},
+)
+DASHBOARD_HOST = Feature(
+    "dashboard_link may name the wrong host",
+    {"scheduler:http_server.address": "Dask assumes that it is the Dask scheduler's own."},
+)
 
 LOG_PATH = "jobs/logs"
 # The one page that Dask serves without Bokeh.
@@ -24,33 +32,12 @@ _FORBIDDEN, _NOT_FOUND = 403, 404
 EVERYWHERE = ("0.0.0.0", "::")
 """The addresses of a server that listens on every interface."""
 
-_completed: weakref.WeakSet[Any] = weakref.WeakSet()
-"""The widgets that have their controls. Dask makes one for each cluster, and keeps it."""
 
-
-def notebook_view(cluster: Cluster, features: Features, tables: str, status: str | None) -> str:
-    if not features.has(NOTEBOOK_VIEW):
-        return tables
-    details = getattr(cluster.scheduler_info, "_repr_html_", lambda: "Not started.")()
-    summary = dask.widgets.get_template("cluster.html.j2").render(  # type: ignore[attr-defined]
-        type=type(cluster).__name__,
-        name=html.escape(cluster.name),
-        workers=cluster.scheduler_info["workers"],
-        dashboard_link=cluster.dashboard_link,
-        scheduler_info_repr=details,
-        cluster_status=status,
-    )
-    return f"{summary}{tables}"
-
-
-def with_pool_controls(cluster: Cluster, tabs: Any, pool_names: Callable[[], list[str]]) -> Any:
-    """Dask's widget, whose own controls name no pool. ``tabs`` is None without ipywidgets."""
-    if tabs is not None and tabs not in _completed and len(names := pool_names()) > 1:
-        from jobqueue_core.views.widget import pool_controls
-
-        _completed.add(tabs)
-        tabs.children[-1].children += (pool_controls(cluster, names),)
-    return tabs
+def dashboard_socket(scheduler: Any, features: Features) -> tuple[str, int]:
+    """The host and port on which it listens."""
+    if not features.has(DASHBOARD_HOST):
+        return EVERYWHERE[0], scheduler.identity()["services"].get("dashboard", 0)
+    return scheduler.http_server.address, scheduler.http_server.port
 
 
 def add_jobs_page(
@@ -59,6 +46,7 @@ def add_jobs_page(
     prefix: str,
     render: Callable[[Sequence[str]], str],
     log_of: Callable[[str], Awaitable[str | None]],
+    is_users: Callable[[socket.socket], bool],
 ) -> None:
     """``render`` gets the names of the dashboard's pages, and ``log_of`` a job's key."""
     if not features.has(JOBS_PAGE):
@@ -78,8 +66,7 @@ def add_jobs_page(
             self.set_header("Content-Type", "text/plain; charset=utf-8")
             self.set_header("X-Content-Type-Options", "nosniff")
             connection: Any = self.request.connection
-            peer = connection.stream.socket
-            if not is_from_this_user(peer) or relay.is_for_another_user(peer):
+            if not is_users(connection.stream.socket):
                 self.set_status(_FORBIDDEN)
                 self.write("Only the cluster's owner, on its host or through ssh, can read a log ")
                 self.write("here. Use `jobqueue logs JOB`.")

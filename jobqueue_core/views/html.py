@@ -1,8 +1,9 @@
-"""Fills the HTML templates of this folder. Every value is escaped."""
+"""Fills the HTML templates, which lie in their subjects' folders. Every value is escaped."""
 
 from __future__ import annotations
 
 import functools
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -16,7 +17,8 @@ def render(template: str, **values: Any) -> str:
 
 @functools.cache
 def _environment() -> jinja2.Environment:
-    loader = jinja2.PackageLoader("jobqueue_core.views", "templates")
+    folders = {path.parent for path in Path(__file__).parents[1].glob("*/templates/*.html")}
+    loader = jinja2.FileSystemLoader(sorted(folders))
     environment = jinja2.Environment(loader=loader, autoescape=True)
     environment.filters |= {"duration": text.duration, "hours": text.hours, "size": text.size}
     # All are read at once, since an upgrade may replace the files while a cluster runs.

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from jobqueue_core.costs.report import ClusterReport
 from jobqueue_core.model import JobRecord
 from jobqueue_core.views import html, text
 
@@ -53,8 +52,8 @@ class ClusterStatus:
     def tables(self, *, with_jobs: bool) -> str:
         return html.render("status", **self._values(with_jobs), link_base=f"{self.dashboard}/")
 
-    def page(self, report: ClusterReport, menu: Sequence[str]) -> str:
-        """``menu`` names the dashboard's other pages."""
+    def page(self, report: object, menu: Sequence[str]) -> str:
+        """``report`` is the cluster's, and ``menu`` names the dashboard's other pages."""
         values = self._values(with_jobs=True)
         return html.render("page", **values, report=report, menu=menu, timeline=True, link_base="")
 

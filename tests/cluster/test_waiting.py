@@ -91,7 +91,7 @@ def test_a_wait_that_times_out_or_is_hopeless_says_why(start, caplog):
 
 def test_a_wait_is_called_hopeless_when_it_becomes_so_and_not_before(start, caplog):
     async def wait():
-        waiting = asyncio.ensure_future(cluster._await_workers(1, None))
+        waiting = asyncio.ensure_future(cluster._wait_for_workers(1, None))
         await asyncio.sleep(0)  # The wait has begun, with no job asked for yet.
         cluster.scale(jobs=1)
         return waiting

@@ -51,13 +51,13 @@ def test_a_spent_budget_parks_raises_and_goes_on_and_the_report_tells_of_it(star
         assert all(text in page for text in ("parked on disk: 1,", "max_core_hours=0", "<svg"))
         assert "Start worker at" in fetch(dashboard + re.search(r'href="(jobs/[^"]+)', page)[1])
         wait_until(lambda: (store.folder() / f"{cluster.report().id}.json").exists())
-        assert store.find("billed").state == "running"
+        assert store.find_report("billed").state == "running"
 
         cluster.max_core_hours = 10
         assert last.result() == pid
     cluster.close()
     report = cluster.report()
-    assert (store.find("billed"), report.state) == (report, "closed")
+    assert (store.find_report("billed"), report.state) == (report, "closed")
     pool = report.pools["default"]
     ran = sum((job.ended_at - job.started_at).total_seconds() for job in cluster.jobs)
     assert pool.core_hours == pytest.approx(ran / 3600)

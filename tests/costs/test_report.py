@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from jobqueue_core.cli.main import main
 from jobqueue_core.costs import store
-from jobqueue_core.costs.advice import Evidence, with_advice
+from jobqueue_core.costs.advice import Observations, with_advice
 from jobqueue_core.costs.history import History, Sample
 from jobqueue_core.costs.report import ClusterReport, PoolReport
 
@@ -52,7 +52,7 @@ def report_of(name="mine", pool="default", **fields):
     ],
 )
 def test_what_is_suggested(asked, evidence, suggested):
-    evidence = Evidence(**{"task_seconds": 100} | evidence)
+    evidence = Observations(**{"task_seconds": 100} | evidence)
     assert with_advice(PoolReport(memory=asked * GIB), evidence).suggestions == suggested
 
 
@@ -67,7 +67,7 @@ def test_what_is_suggested(asked, evidence, suggested):
 )
 def test_what_is_remarked(figures, words):
     report = PoolReport(**{"core_hours": 10, "cpu_hours": 8} | figures)
-    advice = with_advice(report, Evidence(processes=2, threads=4, task_seconds=8 * 3600)).advice
+    advice = with_advice(report, Observations(processes=2, threads=4, task_seconds=8 * 3600)).advice
     assert all(line.startswith(start) for line, start in zip(advice, words, strict=True))
 
 
@@ -92,7 +92,7 @@ def test_stored_reports_are_found_by_name_and_bad_ones_are_named(state_home):
     (store.folder() / "0000000a.json").write_text(FORMAT_1)
     (store.folder() / "0000000c.json").write_text('{"format": 2}')
     (store.folder() / "0000000d.json").write_text("{")
-    assert store.find(None) == report_of(core_hours=3)
+    assert store.find_report(None) == report_of(core_hours=3)
     assert json.loads(run("mine", "--json").output)["pools"]["default"]["core_hours"] == 3
     old = run("old").output
     assert old.startswith("old (crashed): 2.50 core-hours of max_core_hours=10, in 1:00:00\n")

@@ -105,30 +105,25 @@ def test_the_dashboard_of_another_host_is_relayed_and_its_logs_stay_private(star
 def test_a_handle_that_is_dropped_hangs_up_and_one_that_is_kept_hears_of_the_end(start, caplog):
     cluster = start(name="mine")
     kept, dropped = connect("mine"), connect("mine")
-    assert len(cluster._service._peers) == 2
+    assert len(service.Service.of(cluster)._peers) == 2
     del dropped
-    wait_until(lambda: gc.collect() >= 0 and len(cluster._service._peers) == 1)
+    wait_until(lambda: gc.collect() >= 0 and len(service.Service.of(cluster)._peers) == 1)
     cluster.close()
     wait_until(lambda: kept.status.name == "closed")
     assert caplog.messages.count("The cluster 'mine' has ended.") == 1
 
 
 @pytest.mark.parametrize("owner", ["of an earlier release", __version__])
-def test_with_another_version_it_does_what_it_can_and_names_the_versions(start, monkeypatch, owner):
+def test_with_another_protocol_it_names_the_versions_and_changes_nothing(start, monkeypatch, owner):
     cluster = start(name="mine", job_script_prologue="sleep 600")
     if owner == __version__:
         monkeypatch.setattr(link, "PROTOCOL", service.PROTOCOL + 1)
     else:
         del cluster.scheduler.handlers[service.ATTACH]
         del cluster.scheduler.task_metadata[service.ATTACH]
-    handle = connect("mine")
     with pytest.raises(JobqueueError, match=f"runs jobqueue-core {owner}, and this process has"):
-        handle.adapt(maximum=1)
-    handle.scale(1)
-    assert (cluster.n_workers, handle.scheduler_info["workers"]) == (1, {})
-    assert "mine" in handle._repr_html_()
-    handle.close()
-    wait_until(lambda: cluster.status.name == "closed")
+        connect("mine")
+    assert cluster.status.name == "running"
 
 
 def test_a_method_that_an_older_owner_lacks_is_named(start):

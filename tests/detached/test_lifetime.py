@@ -121,7 +121,7 @@ def test_a_scheduler_job_outlives_its_monitor_and_warns_before_its_walltime(
     options = OPTIONS | {"scheduler_job": {"walltime": "1h"}}
     cluster = make_cluster("local", **options)
     files = ClusterFiles.of(OPTIONS["name"])
-    (monitor,) = queues.processes_with("jobqueue_core.detached.monitor", files.path)
+    (monitor,) = queues.processes_with("monitor", files.path)
     monitor.kill()
     wait_until(lambda: queues.count("local", [monitor.pid]) == 0)
 

@@ -16,10 +16,8 @@ from jobqueue_core import (
 )
 from jobqueue_core.batch.configure import configure
 from jobqueue_core.batch.request import JobRequest
-from jobqueue_core.batch.sweep import after_owner
 from jobqueue_core.host import folder
 from jobqueue_core.jobscript.script import Contact
-from jobqueue_core.recovery import orphans
 from jobqueue_core.recovery.ledger import Entry, Ledger
 from jobqueue_core.recovery.orphans import OrphanCleanup
 from jobqueue_core.recovery.recorded import RecordedClient
@@ -171,7 +169,3 @@ def test_a_log_tail_is_bounded_and_holds_no_terminal_codes(tmp_path):
     path, tail = folder.Folder(tmp_path).tail_of(tmp_path / "a.log")
     assert (path.name, tail[-13:]) == ("a.out", "line\n?[2Jend\ufffd")
     assert len(tail) <= folder.LOG_TAIL_BYTES
-
-
-def test_a_watchdog_from_before_an_upgrade_finds_its_work():
-    assert after_owner is orphans.after_owner

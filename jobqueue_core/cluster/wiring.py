@@ -1,0 +1,94 @@
+"""Joins the subjects to one another and to the pools, once the Dask scheduler runs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+from collections.abc import Callable, Sequence
+
+from distributed import Scheduler
+
+from jobqueue_core.batch.explain import Evidence
+from jobqueue_core.cluster import group
+from jobqueue_core.cluster.context import ClusterContext
+from jobqueue_core.cluster.network import advertised
+from jobqueue_core.cluster.pool import Pool
+from jobqueue_core.cluster.setup import Setup
+from jobqueue_core.cluster.silence import SILENCE
+from jobqueue_core.cluster.waiting import Waiting
+from jobqueue_core.dask_features import Features
+from jobqueue_core.on_nodes import prepare_for_workers
+from jobqueue_core.results import Results
+from jobqueue_core.security import install_loader, keys_in_config, protect_connections
+from jobqueue_core.tasks import Tasks
+
+
+class Wiring(contextlib.ExitStack):
+    """The parts of a cluster that need its Dask scheduler. Close it after that has stopped."""
+
+    def __init__(
+        self,
+        name: str,
+        setup: Setup,
+        scheduler: Scheduler,
+        features: Features,
+        log: Callable[[int, str], None],
+    ) -> None:
+        super().__init__()
+        self._name, self._setup, self._scheduler = name, setup, scheduler
+        self._features, self._record = features, log
+        self._warn = warn = functools.partial(log, logging.WARNING)
+        pools, contact = setup.pools, setup.options.contact_address or scheduler.contact_address
+        self._address = advertised(scheduler.address, contact)
+        pool_ids = [pool.template.pool_id for pool in pools]
+        evidence_of = functools.partial(_evidence_of, pools)
+        self.tasks = Tasks(scheduler, features, pool_ids, evidence_of, warn)
+        self.results = Results(
+            scheduler,
+            features,
+            pools[0].template,
+            self._address,
+            warn,
+            jobs_are_wanted=lambda: any(pool.target for pool in pools),
+        )
+        self.enter_context(self.results)
+        self.waiting = Waiting(pools, self.tasks.workload, warn)
+
+    async def start(self, close_cluster: Callable[[], object]) -> None:
+        setup, scheduler, features = self._setup, self._scheduler, self._features
+        await protect_connections(scheduler, features, self)
+        await prepare_for_workers(scheduler, features, self._warn)
+        await setup.bill.start(scheduler, features)
+        context = ClusterContext(
+            scheduler=scheduler,
+            tasks=self.tasks,
+            results=self.results,
+            can_watch_silence=features.has(SILENCE),
+            log=self._record,
+            somebody_waits=self.somebody_waits,
+            before_step=functools.partial(setup.bill.give_allowances, self._record),
+            after_step=self._review,
+            close_cluster=close_cluster,
+        )
+        for pool in setup.pools:
+            await pool.start(self._name, self._address, setup.security, context)
+        install_loader()
+        if setup.options.scheduler_options.get("scheduler_file"):
+            self.enter_context(keys_in_config(setup.pools[0].template.folder.local))
+
+    def somebody_waits(self) -> bool:
+        return self.waiting.waiters > 0
+
+    def _review(self) -> None:
+        group.review_shares(self._setup.pools)
+        self.tasks.blame.review()
+        self.results.review()
+        self.waiting.review()
+        self._setup.bill.review(self._name)
+
+
+async def _evidence_of(pools: Sequence[Pool], key: str) -> Evidence:
+    (driver,) = (pool.driver for pool in pools if key.startswith(pool.template.pool_id))
+    assert driver  # It has had workers.
+    return await driver.evidence(key)
