@@ -223,10 +223,8 @@ def declare_options() -> type:
     ``__post_init__``. ``Annotated[int, "text"]`` gives a field its help. Every field arrives as
     ``job.options.<name>``.
 
-    A field named like an option of the plugin that you extend, or of jobqueue-core 0.1, sets that
-    option's default and keeps its type. Any other name is yours for good: if the core gains an
-    option of that name, the user's value still goes to you alone. So to give one of the core's
-    later options a default, use `inspect_site`.
+    A field with the name of a core option sets that option's default, and the option keeps its
+    type. The same goes for an option of the plugin that you extend.
     """
 
 

@@ -47,9 +47,7 @@ def as_local(template: JobTemplate, keywords: Mapping[str, Any]) -> dict[str, An
     settings, job = template.settings, template.job()
     carried = [field.name for group in _CARRIED_GROUPS for field in dataclasses.fields(group)]
     carried += [name for name in _CARRIED_IF_SET if not settings.is_core_default(name)]
-    options = {
-        name: settings.origins[name].value for name in carried if name not in settings.plugin_only
-    }
+    options = {name: settings.origins[name].value for name in carried}
     return options | {
         "nodes": job.nodes,
         "cores": job.cores,

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from jobqueue_core.errors import ConfigError
+from jobqueue_core.errors import ConfigError, suggest
 from jobqueue_core.options import old_names, sources
 from jobqueue_core.options.schema import ClusterOptions
 from jobqueue_core.options.sources import Config, Layer
@@ -55,8 +55,8 @@ class UserOptions:
     def core_value(self, name: str) -> Any:
         """One option, checked. The others may make sense only on another host."""
         given = {key: each for values in self._layers for key, each in values.items()}.get(name)
-        if given is None or given.value in (None, "") or name in self.schema.plugin_only:
-            return None
+        if given is None or given.value in (None, ""):
+            given = self.schema.default_of(name)
         return self.schema.check(name, given)
 
     @property
@@ -73,10 +73,10 @@ class UserOptions:
         own = self.core_value("scheduler_job")
         if own is None:
             return None
-        if "scheduler_job" in self._layers[-1]:
+        if "scheduler_job" in self._layers[-1] or not self._sections_with("scheduler_job"):
             values = sources.layer(without_none(own), "scheduler_job")
         else:
-            values = self._config.layer(self._last_section_with("scheduler_job"), "scheduler_job")
+            values = self._config.layer(self._sections_with("scheduler_job")[-1], "scheduler_job")
         return self._of_one_kind(values, "scheduler_job")
 
     def flattened(self) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -101,21 +101,23 @@ class UserOptions:
         self.schema.refuse_unknown(values)
         for field in dataclasses.fields(ClusterOptions):
             name = field.name
-            if name in values and name != "n_workers" and name not in self.schema.plugin_only:
+            if name in values and name != "n_workers":
                 raise ConfigError(f"{name} belongs to the whole cluster, not to {whose}.")
         return values
 
-    def _last_section_with(self, option: str) -> str:
-        having = [name for name in self._sections if option in self._config.layer(name)]
-        return (having or self._sections)[-1]
+    def _sections_with(self, option: str) -> list[str]:
+        return [name for name in self._sections if option in self._config.layer(name)]
 
     def _pool_layer(self, pool: str) -> Layer:
-        if pools := self._keywords.get("pools"):
-            own = {str(name): values or {} for name, values in pools.items()}.get(pool)
-            if not isinstance(own, Mapping):
-                raise ConfigError(f"pools must map {pool!r} to a mapping of options.")
-            return sources.layer(without_none(own), f"the pool {pool!r}")
-        return self._config.layer(self._last_section_with("pools"), "pools", pool, required=True)
+        sections = self._sections_with("pools")
+        if sections and not self._keywords.get("pools"):
+            return self._config.layer(sections[-1], "pools", pool, required=True)
+        pools = self.core_value("pools")
+        own = {str(name): values or {} for name, values in pools.items()}.get(pool)
+        if not isinstance(own, Mapping):
+            hint = "" if own else suggest(pool, map(str, pools))
+            raise ConfigError(f"pools must map {pool!r} to a mapping of options.{hint}")
+        return sources.layer(without_none(own), f"the pool {pool!r}")
 
     def _translated(self, values: Layer, *, from_config: bool = False) -> Layer:
         key_value = self._syntax is not None and not self._syntax.prefix

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +12,9 @@ from jobqueue_core.batch.configure import default_scheduler
 from jobqueue_core.batch.user_options import UserOptions, without_none
 from jobqueue_core.detached.on_this_host import OnThisHost
 from jobqueue_core.detached.over_ssh import OverSsh
+from jobqueue_core.errors import JobqueueError
 from jobqueue_core.options.sources import Config
+from jobqueue_core.plugins import registry
 
 logger = logging.getLogger("jobqueue")
 
@@ -20,13 +24,28 @@ _DETACHING = ("detach", "scheduler_job")
 
 
 def options_if_detached(scheduler: str | None, keywords: Mapping[str, Any]) -> UserOptions | None:
-    """None for a cluster that is to run in this process, which is nearly always told at once."""
+    """None for a cluster that is to run in this process."""
     config = Config()
-    if not (without_none(keywords).keys() & _DETACHING or config.mentions(_DETACHING)):
+    is_mentioned = without_none(keywords).keys() & _DETACHING or config.mentions(_DETACHING)
+    if not (is_mentioned or _is_a_plugins_default(scheduler, keywords, config)):
         return None
     own = {name: value for name, value in keywords.items() if name not in ("asynchronous", "loop")}
     options = UserOptions(scheduler or default_scheduler(config), own, config)
     return options if options.detaches else None
+
+
+def _is_a_plugins_default(
+    scheduler: str | None, keywords: Mapping[str, Any], config: Config
+) -> bool:
+    """Detection runs commands, so with no name every installed plugin is asked."""
+    named = scheduler or config.default_scheduler
+    passed_in = keywords.get("plugins") or ()
+    for name in [named] if named else registry.installed():
+        with contextlib.suppress(JobqueueError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Making the cluster says all that is wrong.
+            if UserOptions(name, {"plugins": passed_in}, config).detaches:
+                return True
+    return False
 
 
 def place_of(name: str) -> Place:

@@ -33,7 +33,7 @@ Script = NewType("Script", str)
 
 
 class Gpus(int):
-    """A count that may name a type. It is an ``int`` for the plugins that read the option."""
+    """A count of GPUs that may name their type."""
 
     type: str | None = None
 

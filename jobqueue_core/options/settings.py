@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 from jobqueue_core.errors import ConfigError, abbreviated
 from jobqueue_core.options import schema
 from jobqueue_core.options.fields import Field, convert, fields_of
-from jobqueue_core.options.shared_names import SHARED_NAMES
 from jobqueue_core.options.sources import Given, Layer
 
 _Group = TypeVar("_Group")
@@ -60,8 +59,6 @@ class Settings:
     cluster: schema.ClusterOptions
     declared: SimpleNamespace
     """The options that plugins declared. Hooks see it as ``job.options``."""
-    plugin_only: frozenset[str]
-    """Those of them that the core takes no notice of."""
     origins: Mapping[str, Given]
     """Every option as it was given, and by whom."""
 
@@ -81,20 +78,19 @@ class Schema:
         self._bare_walltimes = bare_walltimes
         self.fields: dict[str, Field] = {f.name: f for g in schema.GROUPS for f in fields_of(g)}
         self._defaults = {name: Given(f.default, _DEFAULT) for name, f in self.fields.items()}
-        own: dict[str, Field] = {}
         for options in declared:
             origin = f"{_DEFAULT} of {options.__module__.partition('.')[0]}"
             for field in fields_of(options):
                 self._defaults[field.name] = Given(field.default, origin)
-                if field.name not in SHARED_NAMES:
-                    own.setdefault(field.name, field)  # The base's type and help hold.
-        self.fields |= own
-        self.plugin_only = frozenset(own)
+                self.fields.setdefault(field.name, field)  # The first type and help hold.
 
     def declared_defaults(self) -> SimpleNamespace:
         """The plugins' options, unchecked, for asking them what they can do."""
         names = (field.name for group in self._declared for field in dataclasses.fields(group))
         return SimpleNamespace(**{name: self._defaults[name].value for name in names})
+
+    def default_of(self, name: str) -> Given:
+        return self._defaults[name]
 
     def refuse_unknown(self, names: Iterable[str]) -> None:
         for name in names:
@@ -134,16 +130,14 @@ class Schema:
             declared |= {
                 each.name: getattr(built, each.name) for each in dataclasses.fields(options)
             }
-        core = {name: value for name, value in checked.items() if name not in self.plugin_only}
         return Settings(
-            job=_build(schema.JobOptions, core),
-            script=_build(schema.ScriptOptions, core),
-            worker=_build(schema.WorkerOptions, core),
-            commands=_build(schema.CommandOptions, core),
-            lifetime=_build(schema.LifetimeOptions, core),
-            cluster=_build(schema.ClusterOptions, core),
+            job=_build(schema.JobOptions, checked),
+            script=_build(schema.ScriptOptions, checked),
+            worker=_build(schema.WorkerOptions, checked),
+            commands=_build(schema.CommandOptions, checked),
+            lifetime=_build(schema.LifetimeOptions, checked),
+            cluster=_build(schema.ClusterOptions, checked),
             declared=SimpleNamespace(**declared),
-            plugin_only=self.plugin_only,
             origins=chosen,
         )
 

@@ -38,6 +38,7 @@ import psutil
 from jobqueue_core.batch.request import JobRequest, request_for
 from jobqueue_core.errors import JobqueueError
 from jobqueue_core.host.folder import state_home, write_private
+from jobqueue_core.options.settings import Schema
 from jobqueue_core.options.sources import layer
 from jobqueue_core.plugins.chain import Plugins
 
@@ -174,15 +175,13 @@ class Ledger:
 
 def _options_to_keep(request: JobRequest) -> dict[str, Any]:
     settings, job = request.settings, request.job()
-    asked = dataclasses.asdict(settings.job)
+    asked, in_core = dataclasses.asdict(settings.job), Schema().fields
     return {
         # As the plugins adjusted them, which is how they reached the batch scheduler.
         **{name: getattr(job, name, value) for name, value in asked.items()},
         **dataclasses.asdict(settings.commands),
         "park_directory": settings.cluster.park_directory,
-        **{
-            name: value for name, value in vars(job.options).items() if name in settings.plugin_only
-        },
+        **{name: value for name, value in vars(job.options).items() if name not in in_core},
         "job_name": job.name,
         "shared_temp_directory": request.folder.path.parent,
     }

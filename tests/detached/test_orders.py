@@ -38,17 +38,18 @@ def test_what_detaches(configured, keywords, detaches):
         assert bool(options_if_detached("slurm", keywords)) is detaches
 
 
-def test_an_older_plugin_keeps_an_option_of_the_same_name():
+def test_a_plugin_can_make_detaching_the_default():
     @dataclass
     class Own:
-        detach: bool = False
+        detach: bool = True
 
     class Site:
         @hookimpl
         def declare_options(self):
             return Own
 
-    assert options_if_detached("slurm", {"detach": True, "plugins": Site()}) is None
+    assert options_if_detached("slurm", {"plugins": Site()}).detaches
+    assert options_if_detached("slurm", {"detach": False, "plugins": Site()}) is None
 
 
 @pytest.mark.parametrize(

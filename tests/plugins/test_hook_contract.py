@@ -3,6 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import Literal
 
 import pytest
@@ -21,7 +22,6 @@ from jobqueue_core import (
 from jobqueue_core.batch.client import BatchClient
 from jobqueue_core.batch.configure import configure, configure_pools
 from jobqueue_core.fleet import Cancel
-from jobqueue_core.options import settings
 from jobqueue_core.options.sources import Config
 from jobqueue_core.recovery.ledger import Ledger
 from jobqueue_core.testing import Bench
@@ -199,23 +199,40 @@ def test_an_option_that_the_core_has_stays_in_the_plugins_options():
     assert (job.queue, job.walltime) == ("batch", timedelta(hours=2))
 
 
-def test_an_option_that_the_core_gains_later_stays_the_plugins(monkeypatch):
-    later = {"poll_interval", "scheduler_port"}
-    monkeypatch.setattr(settings, "SHARED_NAMES", settings.SHARED_NAMES - later)
+@pytest.mark.parametrize(
+    ("name", "default", "given", "values"),
+    [
+        ("max_core_hours", 100, 5, (100, 5)),
+        ("park_limit", "1GiB", "3GiB", (2**30, 3 * 2**30)),
+        ("idle_limit", "1h", "2h", (timedelta(hours=1), timedelta(hours=2))),
+        ("park_directory", "/site", "/mine", (Path("/site"), Path("/mine"))),
+    ],
+)
+def test_a_field_sets_the_default_of_a_core_option_and_the_users_value_holds(
+    name, default, given, values
+):
+    site = declaring(dataclasses.make_dataclass("Options", [(name, object, default)]))
+    for options, value in zip(({}, {name: given}), values, strict=True):
+        template = configure("slurm", {"plugins": site, **options})
+        assert getattr(template.settings.cluster, name) == value
+        assert getattr(template.job().options, name) == value
 
+
+def test_a_field_sets_the_default_pools():
+    pools = dataclasses.field(default_factory=lambda: {"big": {"cores": 8}})
+    site = declaring(dataclasses.make_dataclass("Options", [("pools", dict, pools)]))
+    assert configure_pools("slurm", {"plugins": site}, Config(), "0000aaaa")["big"].job().cores == 8
+
+
+def test_the_ledger_keeps_a_plugins_own_options():
     @dataclass
     class Options:
-        poll_interval: Literal["lazy", "eager"] = "lazy"
-        scheduler_port: str = "none"
+        door: Literal["front", "rear"] = "front"
 
-    pools = {"a": {"poll_interval": "eager", "scheduler_port": "rear"}}
-    keywords = {"plugins": declaring(Options), "pools": pools}
-    template = configure_pools("slurm", keywords, Config(), "0000aaaa")["a"]
-    assert (template.policy.poll_interval, template.settings.cluster.scheduler_port) == (10, None)
-    ledger = Ledger.of("0000aaaa")
+    template = configure("slurm", {"plugins": declaring(Options), "door": "rear"})
+    ledger = Ledger.of(template.pool_id)
     ledger.create(template, "mine")
-    for options in (template.job().options, ledger.request().job().options):
-        assert (options.poll_interval, options.scheduler_port) == ("eager", "rear")
+    assert ledger.request().job().options.door == "rear"
 
 
 @pytest.mark.parametrize(("own", "seconds"), [([], 300), (["-t 60s"], 60)])
