@@ -332,7 +332,7 @@ class Status:
     reason: str = ""
     """Why it waits or why it ended, if the scheduler says. A bare exit code is no reason."""
     exit_code: int | None = None
-    # These are left out of comparisons, so that a test written before they existed still passes.
+    # These details are left out of comparisons, so that a test need name only those it is about.
     node: str = field(default="", compare=False, kw_only=True)
     """Where its script runs or ran, by the name that the scheduler takes to exclude a node."""
     expected_start: datetime | None = field(default=None, compare=False, kw_only=True)

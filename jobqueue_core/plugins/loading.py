@@ -12,24 +12,6 @@ from jobqueue_core.errors import PluginError, suggest
 from jobqueue_core.plugins import registry
 from jobqueue_core.plugins.registry import Provider
 
-# A function with one of these names and no decorator is surely a mistake. Never add to the list:
-# a plugin that is older than a hook may have a helper of that name.
-_RESERVED_NAMES = (
-    *hookspecs.REQUIRED,
-    "query_status",
-    "find_submission",
-    "classify_failure",
-    "job_variables",
-    "name_array_elements",
-    "directive_syntax",
-    "adjust_job",
-    "edit_header",
-    "declare_options",
-    "inspect_site",
-    "detect",
-    "extends",
-)
-
 
 def with_bases(name: str) -> list[Provider]:
     """The installed plugin of this name, after those that it extends."""
@@ -76,7 +58,7 @@ def _check_hook(manager: pluggy.PluginManager, plugin: object, name: str, hooks:
         return
     marks = manager.parse_hookimpl_opts(plugin, name)
     if marks is None:
-        if name in _RESERVED_NAMES:
+        if name in hooks:
             raise ValueError(f"{name} lacks the @hookimpl decorator.")
         return
     hook = marks.get("specname") or name

@@ -39,7 +39,7 @@ class OptionTests:
     """The installed plugin's name."""
     options: ClassVar[Mapping[str, Any]] = {}
     """What every job needs here, such as a queue and an account."""
-    cannot_ask_for: ClassVar[Collection[str] | None] = None
+    cannot_ask_for: ClassVar[Collection[str]] = ()
     """Options that the scheduler has no way to take, and that only bind the workers.
 
     Such are `memory` on Flux, and `cores` where a job always gets whole nodes.
@@ -52,7 +52,7 @@ class OptionTests:
     @pytest.mark.parametrize("option", _VALUES)
     def test_an_option_changes_the_submission_or_is_refused(self, option: str) -> None:
         if self._is_dropped(option):
-            self._skip_if_it_may_be_impossible(option)
+            self._skip_if_it_is_impossible(option)
             self._fail_if_the_header_is_dropped()
             pytest.fail(
                 f"{option}= does not change what is submitted. Ask for job.{option} in "
@@ -140,7 +140,7 @@ class OptionTests:
         """Whether this class says so, or the plugin warns the user and submits the same."""
         submissions, warned = self._try_values_of(option)
         is_same = all(each == submissions[0] for each in submissions)
-        return option in (self.cannot_ask_for or ()) or (warned and is_same)
+        return option in self.cannot_ask_for or (warned and is_same)
 
     def _try_values_of(self, option: str) -> tuple[list[list[str]], bool]:
         """What is submitted for each value that is not refused, and whether a warning named it."""
@@ -154,18 +154,10 @@ class OptionTests:
         warned = any(w.category is UserWarning and option in str(w.message) for w in heard)
         return submissions, warned
 
-    def _skip_if_it_may_be_impossible(self, option: str) -> None:
+    def _skip_if_it_is_impossible(self, option: str) -> None:
         template = self._bench()._template
-        if option in (self.cannot_ask_for or ()) or template.plugins.providers[0].name == "local":
+        if option in self.cannot_ask_for or template.plugins.providers[0].name == "local":
             pytest.skip(f"the scheduler cannot ask for {option}")
-        has_a_directive = template.syntax and option in template.syntax.settings
-        if self.cannot_ask_for is not None or has_a_directive:
-            return
-        if option == "memory" or (option == "cores" and self._takes_whole_nodes()):
-            pytest.skip(
-                f"{option}= is not asked for. Set cannot_ask_for = [{option!r}] if the scheduler "
-                "has no way to, or else cannot_ask_for = []"
-            )
 
     def _fail_if_the_header_is_dropped(self) -> None:
         syntax = self._bench()._template.syntax
@@ -177,13 +169,6 @@ class OptionTests:
                 "With Syntax(prefix=''), the script has no directives. submit_command must take "
                 "header, and pass its lines on."
             )
-
-    def _takes_whole_nodes(self) -> bool:
-        try:
-            one, three = (self._bench(nodes=nodes, launcher="true") for nodes in (1, 3))
-        except ConfigError:
-            return False
-        return self._is_dropped("memory") and self._submission(one) != self._submission(three)
 
     def _words_for(self, option: str, other: Any, value: Any, **more: Any) -> tuple[Bench, str]:
         """The words that only ``value`` gives."""

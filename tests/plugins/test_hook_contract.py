@@ -155,12 +155,13 @@ def test_a_plugin_can_omit_an_inherited_hook():
         Bench("slurm", plugins=plugin(omit_hooks=lambda: ["query_state"]))
 
 
-def test_a_helper_that_is_named_like_a_later_hook_is_left_alone():
-    class Older:
+def test_any_hook_that_lacks_its_decorator_is_named():
+    class Forgetful:
         def build_launcher(self):
             return "mine"
 
-    assert "srun " in Bench("slurm", plugins=Older(), nodes=2).script
+    with pytest.raises(PluginError, match="build_launcher lacks the @hookimpl"):
+        Bench("slurm", plugins=Forgetful(), nodes=2)
 
 
 def test_the_launcher_follows_the_final_job():

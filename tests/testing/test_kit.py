@@ -187,8 +187,8 @@ def test_with_its_account_it_passes(install, pytester):
 def test_a_test_class_that_is_silent_on_memory_is_told_what_to_add(install, pytester):
     silent = ("cannot_ask_for = []", "")
     outcome = run_kit(install, pytester, *FAULTS["memory dropped"][:-1], test_changes=[silent])
-    assert outcome.ret == 0
-    assert "Set cannot_ask_for = ['memory']" in outcome.stdout.str()
+    assert outcome.ret == 1
+    assert "set cannot_ask_for = ['memory']" in outcome.stdout.str()
 
 
 class Example(Conformance):
