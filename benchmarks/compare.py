@@ -10,12 +10,12 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 US, PEER, TUNED = "jobqueue", "dask-jobqueue", "dask-jobqueue, tuned"
-FORK, PLAIN = "jobqueue, fork", "jobqueue, tcp"
+PLAIN = "jobqueue, tcp"
 RUNS = {
     "queue": [("contender.py", "queue", who) for who in (US, PEER, "floor")],
-    "start": [("contender.py", "start", who) for who in (US, FORK, PEER, TUNED)],
-    "single": [("contender.py", "single", who) for who in (US, FORK, PEER, TUNED)],
-    "opens": [("contender.py", "opens", who) for who in (US, FORK, PEER, TUNED)],
+    "start": [("contender.py", "start", who) for who in (US, PEER, TUNED)],
+    "single": [("contender.py", "single", who) for who in (US, PEER, TUNED)],
+    "opens": [("contender.py", "opens", who) for who in (US, PEER, TUNED)],
     "transfer": [("contender.py", "transfer", who) for who in (US, PLAIN, PEER, TUNED)],
     "shrink": [("large.py", "shrink", who, jobs) for jobs in ("20", "200") for who in (US, PEER)],
     "held": [("large.py", "held", who) for who in (US, PEER)],

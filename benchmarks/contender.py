@@ -25,9 +25,7 @@ def cluster_of(contender, *prologue, **options):
     if contender.startswith("jobqueue"):
         from jobqueue_core import make_cluster
 
-        return make_cluster(
-            "slurm", **options, start_method="fork" if "fork" in contender else None
-        )
+        return make_cluster("slurm", **options)
     from dask_jobqueue import SLURMCluster
 
     if "tuned" in contender:

@@ -19,6 +19,7 @@ from jobqueue_core.options.shape import Shape
 
 # Longer, and the fork server's socket no longer fits the limit on Unix socket paths.
 _LONGEST_TMPDIR = 70
+_START_METHOD = "DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD"
 # By these a scheduler warns of a job's end. One that the user's prologue traps is left to it.
 _WARNINGS = ("USR1", "USR2", "XCPU")
 # A worker's own address, as it is written for a cluster without TLS.
@@ -154,9 +155,11 @@ class Script:
         return lines
 
     @property
-    def _start_method(self) -> str | None:
+    def _start_method(self) -> str:
+        # Never fork, even if the Dask config says so. A nanny has threads, and a worker that is
+        # forked while one of them holds a lock waits for that lock for ever.
         configured = dask.config.get("distributed.worker.multiprocessing-method", "spawn")
-        default = "forkserver" if self.shape.processes > 1 and configured == "spawn" else None
+        default = "spawn" if self.shape.processes == 1 and configured == "spawn" else "forkserver"
         return self.settings.worker.start_method or default
 
     @property
@@ -175,10 +178,10 @@ class Script:
 
     def _choose_start_method(self) -> list[str]:
         """After the prologue, which may change TMPDIR."""
-        setting = f"export DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD={self._start_method}"
-        lines = [setting] if self._start_method else []
+        lines = [f"export {_START_METHOD}={self._start_method}"]
         if self._start_method == "forkserver":
-            lines = ["jq_tmp=${TMPDIR:-}", f'[ "${{#jq_tmp}}" -gt {_LONGEST_TMPDIR} ] || {setting}']
+            fits = f'[ "${{#jq_tmp}}" -le {_LONGEST_TMPDIR} ]'
+            lines += ["jq_tmp=${TMPDIR:-}", f"{fits} || {_START_METHOD}=spawn"]
         if self._shares_imports:
             lines += [f"jq_launcher=$jq_inputs/{WORKER_LAUNCHER}"]
             lines += ['[ -r "$jq_launcher" ] || jq_launcher=']

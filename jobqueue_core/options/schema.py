@@ -128,9 +128,8 @@ class WorkerOptions:
     ] = None
     nanny: Annotated[bool, "Watch and restart each worker with a nanny process."] = True
     start_method: Annotated[
-        Literal["spawn", "forkserver", "fork"] | None,
-        "How nannies start workers. Unset, `forkserver` for several and `spawn` for one. "
-        "With `fork`, a worker can hang as it starts.",
+        Literal["spawn", "forkserver"] | None,
+        "How nannies start workers. Unset, `forkserver` for several and `spawn` for one.",
     ] = None
     local_directory: Annotated[
         str | None, "Where workers spill. `~` and `$VARIABLES` are expanded on the node."

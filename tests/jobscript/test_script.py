@@ -6,11 +6,13 @@ import signal
 import subprocess
 import tempfile
 
+import dask.config
 import psutil
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from jobqueue_core import ConfigError
 from jobqueue_core.batch.configure import configure
 from jobqueue_core.jobscript.script import Contact, _expanding
 from jobqueue_core.testing import wait_until
@@ -191,11 +193,21 @@ def test_auto_cores_follow_the_affinity():
     assert job.flag("--nthreads") == 1
 
 
-@pytest.mark.parametrize(("tmpdir", "method"), [("/tmp", "forkserver"), ("/t" * 44, "")])
+@pytest.mark.parametrize(("tmpdir", "method"), [("/tmp", "forkserver"), ("/t" * 44, "spawn")])
 def test_several_workers_start_from_a_fork_server_if_its_socket_fits(tmpdir, method):
     job = Job(cores=2, python="printenv DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD; :")
     job.run(TMPDIR=tmpdir)
     assert job.log.read_text().strip() == method
+
+
+@pytest.mark.parametrize(("tmpdir", "method"), [("/tmp", "forkserver"), ("/t" * 44, "spawn")])
+def test_a_nanny_never_forks_its_worker(tmpdir, method):
+    with dask.config.set({"distributed.worker.multiprocessing-method": "fork"}):
+        job = Job(python="printenv DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD; :")
+        job.run(TMPDIR=tmpdir)
+    assert job.log.read_text().strip() == method
+    with pytest.raises(ConfigError, match="start_method='fork': write 'spawn' or 'forkserver'"):
+        Job(start_method="fork")
 
 
 def echo(word):

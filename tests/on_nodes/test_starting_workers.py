@@ -87,7 +87,7 @@ def test_workers_of_one_fork_server_draw_different_random_numbers(start):
         assert len({x for pair in client.run(draw).values() for x in pair}) == 6
 
 
-@pytest.mark.parametrize("options", [{"start_method": "fork", "cores": 2}, {"nanny": False}])
+@pytest.mark.parametrize("options", [{"start_method": "spawn", "cores": 2}, {"nanny": False}])
 def test_other_ways_to_start_workers_compute_and_leave_cleanly(start, options):
     cluster = start(n_workers=1, **options)
     with Client(cluster) as client:
