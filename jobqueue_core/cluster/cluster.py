@@ -425,6 +425,9 @@ class JobqueueCluster(ClusterWithTables):
         forgotten.closed(self._pools)
         try:
             await asyncio.gather(*(pool.end(self._cluster_log.record) for pool in self._pools))
+        except Exception as error:
+            Service.of(self).failure = repr(error)
+            raise
         finally:
             await self._setup.result().bill.close(self.name)
 

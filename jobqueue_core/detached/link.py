@@ -71,7 +71,7 @@ class Link:
         self._ids = itertools.count()
         self._replies: dict[int, asyncio.Future[Mapping[str, Any]]] = {}
         self._tasks: list[asyncio.Task[None]] = []
-        self._expects_end = False
+        self._expects_end = self._has_ended = False
 
     @property
     def versions(self) -> str:
@@ -123,12 +123,15 @@ class Link:
         return value, reply["warnings"]
 
     async def end_cluster(self) -> None:
-        """Return once the owner has hung up. It ends its jobs before that."""
+        """Return once the owner has ended its jobs. Raises if that fails, or is not known."""
         if self.why_closed:
             raise JobqueueError(self.why_closed)
         self.expect_end()
-        with contextlib.suppress(OSError, JobqueueError):
+        try:
             await self.call("close")
+        except JobqueueError:
+            if not self._has_ended:  # The news of the end overtakes the reply.
+                raise
 
     def expect_end(self) -> None:
         self._expects_end = True
@@ -162,7 +165,10 @@ class Link:
             while not news.get("closed"):
                 news = await self._comm.read()
                 self._take(news)
-            why = f"The cluster {self._name!r} has ended."
+            why, self._has_ended = f"The cluster {self._name!r} has ended.", True
+            if failure := news.get("failure"):
+                why = f"The cluster {self._name!r} failed as it closed: {failure}"
+                self._has_ended = False
         except OSError:
             why = (
                 f"The connection to the cluster {self._name!r} is lost. If it still runs, the "

@@ -2,8 +2,8 @@
 
 A handle sends `ATTACH`, and is told our `PROTOCOL` and version. From then on it sends calls, each
 with an ``id`` and a pickled ``call``, or ``cancel`` and an id. We send whatever is new, as any of
-``info`` (the ``scheduler_info``), ``messages``, ``reply`` and ``closed``. Since all share one
-connection, a reply never arrives before the warnings and the workers that it speaks of.
+``info`` (the ``scheduler_info``), ``messages``, ``reply`` and ``closed`` with its ``failure``. Since
+all share one connection, a reply never arrives before the warnings and workers that it speaks of.
 
 New keys and new methods need no new `PROTOCOL`: an older peer ignores or refuses them by itself.
 """
@@ -86,6 +86,8 @@ class Service(SchedulerPlugin):
         """Whether warnings that no handle has heard wait for the next."""
         self.notice: Message | None = None
         """A warning that holds until the end, so that every later handle gets it too."""
+        self.failure = ""
+        """What went wrong as the jobs were ended."""
         self.last_call = time.monotonic()
         self._serials = itertools.count(1)
         self._unheard: collections.deque[Message] = collections.deque(maxlen=_UNHEARD_KEPT)
@@ -117,7 +119,7 @@ class Service(SchedulerPlugin):
 
     async def before_close(self) -> None:
         for peer in list(self._peers):
-            await peer.send(closed=True)
+            await peer.send(closed=True, failure=self.failure)
         # A client whose handle has not yet heard would try to connect again.
         deadline = time.monotonic() + _TO_HANG_UP
         while self._peers and time.monotonic() < deadline:
@@ -138,7 +140,8 @@ class Service(SchedulerPlugin):
         peer.messages.extend(sorted(missed.values()))
         self._unheard.clear()
         self._peers.add(peer)
-        tasks: dict[int | None, asyncio.Task[None]] = {None: asyncio.create_task(peer.follow())}
+        following = asyncio.create_task(peer.follow())
+        tasks: dict[int, asyncio.Task[None]] = {}
         try:
             with contextlib.suppress(OSError):
                 while True:
@@ -150,6 +153,7 @@ class Service(SchedulerPlugin):
                         tasks[request["cancel"]].cancel()
         finally:
             self._peers.discard(peer)
+            following.cancel()
             for task in tasks.values():  # Or a wait for workers would count as use for ever.
                 task.cancel()
         return Status.dont_reply

@@ -44,6 +44,16 @@ def write_private(path: Path, data: bytes, mode: int = 0o600) -> None:
             draft.unlink()
 
 
+def remove_tree(path: Path) -> bool:
+    """Remove all that can be, and say whether it is known to be gone."""
+    shutil.rmtree(path, ignore_errors=True)
+    try:
+        path.lstat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False
+
+
 @dataclass(frozen=True)
 class StatusFile:
     """An empty file by which a job tells of its start, a warning or its end, by its name alone."""
@@ -148,8 +158,7 @@ class Folder:
 
     def revoke_all(self) -> bool:
         """Remove the keys and every script file. Logs stay. False if it must be tried again."""
-        shutil.rmtree(self.run, ignore_errors=True)
-        return True
+        return remove_tree(self.run)
 
     def remove_if_empty(self) -> None:
         with contextlib.suppress(OSError):

@@ -49,8 +49,8 @@ class RemoteFolder(Folder):
         self.ssh.shell("rm -f " + " ".join(_word(self.script(tag)) for tag in tags))
 
     def revoke_all(self) -> bool:
-        self.local_copy.revoke_all()
-        return not self.ssh.shell(f"rm -rf {_word(self.run)}").cut_short
+        is_gone_here = self.local_copy.revoke_all()
+        return not self.ssh.shell(f"rm -rf {_word(self.run)}").returncode and is_gone_here
 
     def remove_if_empty(self) -> None:
         self.local_copy.remove_if_empty()

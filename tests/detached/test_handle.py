@@ -18,7 +18,9 @@ from jobqueue_core import (
     JobqueueCluster,
     JobqueueError,
     connect,
+    make_cluster,
 )
+from jobqueue_core.cluster.pool import Pool
 from jobqueue_core.detached import link, relay, service
 from jobqueue_core.detached.handle import RunningCluster
 from jobqueue_core.testing import wait_until
@@ -139,3 +141,33 @@ def test_handles_on_a_running_cluster_share_one_thread(start):
     threads = threading.active_count()
     handles += [connect("mine") for _ in range(10)]
     assert threading.active_count() < threads + 5
+
+
+def test_a_message_of_a_later_release_is_passed_over(start):
+    start(name="mine")
+    handle = connect("mine", shutdown_on_close=False)
+    link.in_background(handle._link._send({"newer": True})).result()
+    assert handle.n_workers == 0
+
+
+@pytest.mark.parametrize("error", [OSError("stale"), JobqueueError("stale")])
+def test_a_close_that_fails_is_raised_by_the_handle(monkeypatch, error):
+    async def fail(pool, log):
+        await end(pool, log)
+        raise error
+
+    cluster, end = make_cluster("local", name="mine", dashboard_address=":0"), Pool.end
+    monkeypatch.setattr(Pool, "end", fail)
+    with pytest.raises(JobqueueError, match=r"'mine' failed as it closed: .*stale"):
+        connect("mine").shutdown()
+    wait_until(lambda: cluster.status.name == "closed")
+
+
+def test_a_connection_that_breaks_during_a_close_is_not_taken_for_the_end(start, monkeypatch):
+    cluster = start(name="mine")
+    handle = connect("mine")
+    (peer,) = service.Service.of(cluster)._peers
+    with monkeypatch.context() as patch:
+        patch.setattr(cluster, "close", peer._comm.abort)
+        with pytest.raises(JobqueueError, match="connection to the cluster 'mine' is lost"):
+            handle.shutdown()

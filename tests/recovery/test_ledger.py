@@ -169,3 +169,21 @@ def test_a_log_tail_is_bounded_and_holds_no_terminal_codes(tmp_path):
     path, tail = folder.Folder(tmp_path).tail_of(tmp_path / "a.log")
     assert (path.name, tail[-13:]) == ("a.out", "line\n?[2Jend\ufffd")
     assert len(tail) <= folder.LOG_TAIL_BYTES
+
+
+def test_keys_that_cannot_be_removed_keep_the_ledger_for_another_try(monkeypatch):
+    template = configure("local", {})
+    ledger = Ledger.of(template.pool_id)
+    ledger.create(template, "mine")
+    template.folder.create(template.folder.logs)
+
+    def read_only(path, **options):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "rmdir", read_only)
+        assert not template.folder.revoke_all()
+        assert not OrphanCleanup(ledger).once(verify=True)
+    assert Ledger.all() == [ledger]
+    assert OrphanCleanup(ledger).once(verify=True)
+    assert (Ledger.all(), template.folder.run.exists()) == ([], False)
