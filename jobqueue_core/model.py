@@ -339,6 +339,8 @@ class Status:
     """Of a job that waits. Like ``deadline``, it is in local time unless it has a time zone."""
     deadline: datetime | None = field(default=None, compare=False, kw_only=True)
     """When the scheduler will end a job that runs, as things stand. The job is drained by then."""
+    started_at: datetime | None = field(default=None, compare=False, kw_only=True)
+    """When it started, by the same clock as ``deadline``. It shows how far that is from ours."""
     interruption: Interruption | None = field(default=None, compare=False, kw_only=True)
     unsatisfiable: bool = field(default=False, compare=False, kw_only=True)
     """The scheduler has ended it because it could never start. It is reported as ``STUCK`` is."""

@@ -90,7 +90,9 @@ class World:
         self.refuses_hopeless_jobs = True
         self.refusal = None
         """The answer to every submission, while it is set."""
-        self.tells_times = False
+        self.tells_times, self.tells_starts = False, True
+        self.scheduler_clock = self.node_clock = 0
+        """Seconds by which each is ahead of ours."""
         self.granted = self.policy.walltime
         self.listed_after = self.epilog = 0
         self.accounting_lag = 0
@@ -170,7 +172,9 @@ class World:
         if self.tells_times and job.state is JobState.PENDING and self._node_for(job) is not None:
             more["expected_start"] = moment(job.submitted + self.queue_wait)
         elif self.tells_times and job.state is JobState.RUNNING and job.deadline:
-            more["deadline"] = moment(job.deadline)
+            more["deadline"] = moment(job.deadline + self.scheduler_clock)
+            if self.tells_starts:
+                more["started_at"] = moment(job.started + self.scheduler_clock)
         return Status(job.state, job.reason, node=job.node, interruption=job.interruption, **more)
 
     def _in_epilog(self):
@@ -204,7 +208,7 @@ class World:
         job.state, job.started, job.node = JobState.RUNNING, self.now, self._node_for(job)
         granted = job.walltime or self.granted
         job.deadline, job.interruption = granted and self.now + granted, None
-        self.fleet.started(job.key, self.now, self.now, job.node)
+        self.fleet.started(job.key, self.now + self.node_clock, self.now, job.node)
         fails = self.prologue_fails or job.node in self.bad_nodes
         if job.tag not in self.scripts or fails:
             self.end(job, JobState.COMPLETED, code=int(fails))

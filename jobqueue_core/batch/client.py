@@ -14,7 +14,7 @@ from jobqueue_core.batch.request import JobRequest
 from jobqueue_core.errors import CommandError, JobqueueError, PluginError, SubmitError
 from jobqueue_core.fleet import Accepted, Cancel, Rejected, Submit, ids_in
 from jobqueue_core.model import Command, Failure, JobSpec, Result, Status, without_secrets
-from jobqueue_core.plugins.answers import WrongAnswerError
+from jobqueue_core.plugins.answers import STATUS_TIMES, WrongAnswerError
 from jobqueue_core.plugins.calling import Runner
 
 logger = logging.getLogger("jobqueue")
@@ -231,7 +231,7 @@ def _rejected(failure: Failure, error: JobqueueError) -> Rejected:
 
 def _without_local_times(status: Status) -> Status:
     """Another host's local time cannot be read here: it may be in another time zone."""
-    times = {"deadline": status.deadline, "expected_start": status.expected_start}
+    times = {name: getattr(status, name) for name in STATUS_TIMES}
     local: dict[str, Any] = {name: None for name, at in times.items() if at and not at.tzinfo}
     return dataclasses.replace(status, **local) if local else status
 

@@ -74,7 +74,7 @@ class Driver:
         self._departures = Departures(fleet, self.workers.of_job, context.results, context.tasks)
         self._woken = asyncio.Event()
         self._closed = asyncio.Event()
-        self._news_at = self._demand_at = 0.0
+        self._news_at = self._demand_at = self._looked_at = 0.0
         self._arrivals_seen = 0
         self._tasks: set[asyncio.Task[None]] = set()
         self._spawn(self._decide_forever())
@@ -249,10 +249,11 @@ class Driver:
         """A task, so that a caller can stop waiting for it without losing what it reads."""
 
         async def read() -> None:
+            looked_at, self._looked_at = self._looked_at, now()
             for file in await self._files.run(self._template.folder.take_status_files):
                 self._relocation.job_wrote()
                 if file.kind == "start":
-                    self._fleet.started(file.key, file.number, now(), file.word)
+                    self._fleet.started(file.key, file.number, now(), file.word, looked_at)
                 elif file.kind == "warning":
                     self._fleet.signalled(file.key, file.word, now())
                 else:

@@ -25,7 +25,7 @@ from jobqueue_core.detached import order
 from jobqueue_core.detached.files import ClusterFiles, Record
 from jobqueue_core.detached.on_this_host import OnThisHost
 from jobqueue_core.errors import JobFailedError, JobqueueError, SubmitError
-from jobqueue_core.fleet import Accepted, Cancel, Rejected, ids_in
+from jobqueue_core.fleet import Accepted, Cancel, Rejected, clock_offset, ids_in
 from jobqueue_core.host import background
 from jobqueue_core.jobscript.script import Contact
 from jobqueue_core.model import Failure, JobSpec, JobState, Status
@@ -42,6 +42,8 @@ _TICK = 0.5
 _FIRST_POLL, _POLL_WHILE_SERVING, _POLL_WHILE_LEAVING = 3, 20, 2
 # For how long a status command may fail to see a new job.
 _STATUS_LAG = 300
+# That the site's prologue may take. A larger gap before the script starts is one between clocks.
+_LONGEST_PROLOGUE = 600
 # For an owner to close its cluster, beyond close_timeout, and for a cancelled job to go.
 _TO_CLOSE, _TO_LEAVE = 30, 30
 
@@ -55,6 +57,7 @@ class Monitor:
         self._template = template = configure_scheduler_job(options, self._known["pool_id"])
         self._job, self._client = template.job(), BatchClient(template, self._script_of)
         self._exit_code: int | None = None
+        self._running_since = time.monotonic() if "started_at" in self._known else math.inf
 
     def run(self) -> None:
         try:
@@ -104,7 +107,7 @@ class Monitor:
                 self._judge(self._status(), serves=serves)
                 pause = max(policy.poll_interval, _POLL_WHILE_SERVING if serves else 0)
                 next_poll = time.monotonic() + pause
-            running_for = time.time() - self._known.get("started_at", math.inf)
+            running_for = time.monotonic() - self._running_since
             if running_for > policy.startup_timeout and not files.has(Record.OWNER):
                 raise self._failure("did not start the cluster within startup_timeout")
             time.sleep(_TICK)
@@ -112,6 +115,7 @@ class Monitor:
     def _read_status_files(self) -> None:
         for file in self._template.folder.take_status_files():
             if file.kind == "start":
+                self._running_since = min(self._running_since, time.monotonic())
                 self._note(started_at=file.number, state="running")
             elif file.kind == "exit":
                 self._exit_code = file.number
@@ -145,12 +149,22 @@ class Monitor:
             waiting = f"{job} is {_in_words(status)}"
             if status.state is JobState.RUNNING:
                 waiting = ""
-                self._note(started_at=known.get("started_at", time.time()))
+                self._running_since = min(self._running_since, time.monotonic())
             elif status.expected_start and status.expected_start.timestamp() > time.time() + 60:
                 waiting += f", expected to start at {status.expected_start.astimezone():%a %H:%M}"
-            deadline = status.deadline.timestamp() if status.deadline else None
             self._note(was_seen=True, state=str(status.state), reason=status.reason)
-            self._note(waiting=waiting and f"{waiting}.", deadline=deadline)
+            self._note(waiting=waiting and f"{waiting}.", deadline=self._deadline(status))
+
+    def _deadline(self, status: Status) -> float | None:
+        """For the owner, and so by its node's clock, as ``started_at`` is."""
+        known = self._known
+        if not status.deadline or "started_at" not in known:
+            return None
+        if "clock_offset" not in known:
+            start = known["started_at"]
+            earliest = start - min(time.time() - known["submitted_at"], _LONGEST_PROLOGUE)
+            self._note(clock_offset=clock_offset(status, known["walltime"], earliest, start))
+        return status.deadline.timestamp() + float(known["clock_offset"])
 
     def _fate(self) -> str:
         if self._template.policy.can_ask_history:
@@ -161,7 +175,7 @@ class Monitor:
 
     def _failure(self, what: str) -> JobFailedError:
         message = f"The scheduler_job, {self._known['id']}, {what}."
-        if "started_at" in self._known and not self._files.has(Record.CONTACT):
+        if self._running_since < math.inf and not self._files.has(Record.CONTACT):
             if not self._files.has(Record.OWNER):
                 message += f" Its Python needs jobqueue-core, and to write in {self._files.path}."
             message = with_log(message, self._template, f"{self._job.tag}-1")

@@ -30,6 +30,7 @@ from jobqueue_core.fleet.actions import (
 from jobqueue_core.fleet.adapting import Estimate
 from jobqueue_core.fleet.allowance import Allowance, Cutoff, Spending
 from jobqueue_core.fleet.cancelling import UNCHECKED_CANCEL_ATTEMPTS
+from jobqueue_core.fleet.clocks import clock_offset
 from jobqueue_core.fleet.failures import STOPPED_UNTIL_SCALE, StopReason
 from jobqueue_core.fleet.fleet import Fleet
 from jobqueue_core.fleet.policy import MAX_JOBS, Policy
@@ -71,6 +72,7 @@ __all__ = [
     "Submit",
     "Summary",
     "WaitingJobs",
+    "clock_offset",
     "ids_in",
     "key_in",
     "status_of",

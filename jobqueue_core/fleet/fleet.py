@@ -189,9 +189,15 @@ class Fleet:
         self._scaler.demand(demand, now)
 
     @_atomic
-    def started(self, key: str, at: float, now: float, node: str = "") -> None:
-        """A job's script says that it began ``at`` this time, by its node's clock."""
-        self._deliver(key, lambda job: self._tracker.started(job, at, node, now))
+    def started(
+        self, key: str, at: float, now: float, node: str = "", looked_at: float | None = None
+    ) -> None:
+        """A job's script says that it began ``at`` this time, by its node's clock.
+
+        ``looked_at`` is the last look that did not find that news, unless it was just now.
+        """
+        before = now if looked_at is None else looked_at
+        self._deliver(key, lambda job: self._tracker.started(job, at, node, before, now))
 
     @_atomic
     def signalled(self, key: str, signal: str, now: float) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 
 from jobqueue_core.fleet.actions import Cause
+from jobqueue_core.fleet.clocks import clock_offset
 from jobqueue_core.fleet.deadlines import DrainSchedule
 from jobqueue_core.fleet.endings import JobEnder, name_of
 from jobqueue_core.fleet.outbox import Outbox
@@ -20,6 +21,8 @@ from jobqueue_core.model import Interruption, JobState, Status
 FROZEN_FOR = 60
 # A deadline that differs by fewer seconds than this from the last is the same one, rounded.
 _SAME_DEADLINE = 5
+# Seconds for which a job may still show as waiting, by a slow status command or in a prologue.
+_STATUS_LAG = 300
 
 
 class InterruptionTracker:
@@ -46,8 +49,12 @@ class InterruptionTracker:
             job.suspended_since = now
         if status.state is not JobState.RUNNING:
             return
-        if status.deadline and job.suspended_since is None:
-            self._move_deadline(job, status.deadline.timestamp(), now)
+        if status.deadline and job.started_at is not None and job.suspended_since is None:
+            if job.clock_offset is None:
+                walltime = job.submission.walltime or self._policy.walltime
+                earliest = max(job.submission.at, job.waited_at - _STATUS_LAG)
+                job.clock_offset = clock_offset(status, walltime, earliest, job.started_at)
+            self._move_deadline(job, status.deadline.timestamp() + job.clock_offset, now)
         if status.interruption is Interruption.PREEMPTED and not job.warned:
             self._leave(job, "is being pre-empted", now)
 

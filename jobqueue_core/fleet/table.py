@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -49,6 +50,10 @@ class Job:
     """When it entered its phase."""
     phase: Phase = Phase.QUEUED
     started_at: float | None = None
+    waited_at: float = -math.inf
+    """When the latest poll was sent that showed it in the queue."""
+    clock_offset: float | None = None
+    """What to add to the batch scheduler's times for it, once a poll has given any."""
     start_heard_at: float | None = None
     """When we learned that it had started. A poll from before then is out of date."""
     connected_at: float | None = None
@@ -58,7 +63,7 @@ class Job:
     drain_cause: Cause = Cause.SURPLUS
     node: str = ""
     reported_deadline: float | None = None
-    """The latest that a poll gave."""
+    """The latest that a poll gave, on our clock."""
     notice_at: float | None = None
     """When we heard that it must leave sooner than planned."""
     warned: bool = False

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Mapping
 
 from jobqueue_core.fleet.actions import Dismiss, Rejected, status_of
+from jobqueue_core.fleet.clocks import on_our_clock
 from jobqueue_core.fleet.deadlines import DrainSchedule
 from jobqueue_core.fleet.endings import JobEnder
 from jobqueue_core.fleet.failures import FailureTracker
@@ -28,6 +29,8 @@ _TO_BE_LISTED = 360
 _LOST_WITHOUT_STATUS = 30
 # Seconds, beyond two polls, that a dying job waits for the batch scheduler to say why.
 _WAIT_FOR_CAUSE = 30
+# Seconds for which a network file system may not show a new status file.
+_FILE_LAG = 60
 _NOT_STARTED = (JobState.PENDING, JobState.HELD, JobState.STUCK)
 
 
@@ -53,14 +56,14 @@ class JobTracker:
         )
         self.history = HistoryAsker(policy)
 
-    def started(self, job: Job, at: float, node: str, now: float) -> None:
+    def started(self, job: Job, at: float, node: str, looked_at: float, now: float) -> None:
         if job.script_started and job.phase in UNEXPLAINED:
             self.ender.conclude(job, requeued(job), now, gone=False)
         else:
             job.script_started = True
             self._nodes.seen(job, job.node or node)  # A poll's name for it is the better one.
-            # The node's clock may be off, but the start lies between the submission and now.
-            self._runs_since(job, max(job.submission.at, min(at, now)), now)
+            earliest = max(job.submission.at, looked_at - _FILE_LAG)
+            self._runs_since(job, on_our_clock(at, earliest, now), now)
 
     def workers_changed(
         self, job: Job, workers: tuple[str, ...], retired: bool, now: float
@@ -100,6 +103,8 @@ class JobTracker:
             job.status = status
             job.submission.listed |= status is not None
             phase = job.phase
+            if phase is Phase.QUEUED and state in _NOT_STARTED:
+                job.waited_at = asked_at
             if phase is Phase.QUEUED and state is JobState.PENDING:
                 changed |= not same
                 continue  # Most of a long queue, and the event loop is waiting.

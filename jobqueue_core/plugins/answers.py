@@ -21,6 +21,8 @@ from jobqueue_core.model import (
     without_secrets,
 )
 
+STATUS_TIMES = ("expected_start", "started_at", "deadline")
+
 
 class WrongAnswerError(PluginError):
     """A hook gave something that it never may, so trying again will not help."""
@@ -67,8 +69,8 @@ def _check_statuses(answer: Any) -> None:
         _require(status.reason, str | None, "text, as Status.reason")
         _require(status.exit_code, int | None, "a number, as Status.exit_code")
         _require(status.node, str | None, "text, as Status.node")
-        _require(status.expected_start, datetime | None, "a datetime, as Status.expected_start")
-        _require(status.deadline, datetime | None, "a datetime, as Status.deadline")
+        for name in STATUS_TIMES:
+            _require(getattr(status, name), datetime | None, f"a datetime, as Status.{name}")
         _require(
             status.interruption, Interruption | None, "an Interruption, as Status.interruption"
         )

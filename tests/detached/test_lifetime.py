@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import psutil
@@ -21,12 +22,17 @@ from jobqueue_core import (
     ConfigError,
     JobFailedError,
     JobqueueError,
+    JobState,
+    Status,
     cluster_classes,
     connect,
     make_cluster,
 )
+from jobqueue_core.batch.user_options import UserOptions
 from jobqueue_core.detached.files import ClusterFiles, Record
+from jobqueue_core.detached.monitor import Monitor
 from jobqueue_core.detached.on_this_host import OnThisHost
+from jobqueue_core.options.sources import Config
 from jobqueue_core.testing import wait_until
 
 OPTIONS = {"name": "a/b c", "detach": True, "dashboard_address": "127.0.0.1:0"}
@@ -167,3 +173,18 @@ def test_each_handle_has_the_report_of_its_own_cluster_after_the_end():
     wait_until(lambda: bystander.status.name == "closed")
     for handle in (first, bystander):
         assert (handle.report().id, handle.report().state) == (running.id, "closed")
+
+
+@pytest.mark.parametrize("off", [-900, 900])
+@pytest.mark.parametrize("clock", ["node", "scheduler"])
+def test_a_scheduler_jobs_deadline_is_by_the_clock_of_its_node(clock, off):
+    start = datetime.now().astimezone() + timedelta(seconds=off * (clock == "scheduler"))
+    node_start = int(time.time()) + off * (clock == "node")
+    options = UserOptions("local", {"scheduler_job": {}}, Config())
+    files = ClusterFiles.of("mine")
+    files.create()
+    job = {"pool_id": "0000aaaa", "id": "1", "walltime": None, "submitted_at": time.time()}
+    files.write(Record.JOB, job | {"started_at": node_start})
+    times = {"started_at": start, "deadline": start + timedelta(hours=1)}
+    Monitor(files, options)._judge(Status(JobState.RUNNING, **times), serves=False)
+    assert files.read(Record.JOB)["deadline"] == pytest.approx(node_start + 3600)

@@ -85,6 +85,7 @@ def _status(entry: dict[str, Any]) -> Status:
         # For a job that never ran, Flux makes up a code.
         code if isinstance(code, int) and "t_run" in entry else None,
         node=_first_node(entry.get("nodelist", "")),
+        started_at=_moment(entry.get("t_run")),
         deadline=None if state.ended else _moment(entry.get("expiration")),
         interruption=Interruption.NODE_FAILED if lost_node else None,
         unsatisfiable=exception.get("type") == "alloc",

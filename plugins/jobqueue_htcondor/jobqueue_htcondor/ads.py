@@ -82,6 +82,7 @@ def _status(ad: Ad) -> Status:
     return replace(
         _state(ad),
         node=host[1] if host else "",
+        started_at=_moment(ad.get("JobCurrentStartDate")) if ad["JobStatus"] == _RUNNING else None,
         deadline=_deadline(ad) if ad["JobStatus"] == _RUNNING else None,
         interruption=_interruption(ad),
     )
@@ -139,7 +140,11 @@ def _deadline(ad: Ad) -> datetime | None:
         # While a new run gets its input files, the ad has the executing date of the run before.
         if seconds > 0 and start >= began - _RECORDING_LAG:
             ends.append(start + seconds)
+    return _moment(min(ends, default=None))
+
+
+def _moment(seconds: object) -> datetime | None:
     try:
-        return datetime.fromtimestamp(min(ends), timezone.utc) if ends else None
+        return datetime.fromtimestamp(seconds, timezone.utc) if isinstance(seconds, int) else None
     except (ValueError, OverflowError, OSError):
         return None

@@ -98,7 +98,9 @@ def _status(word: str, job: Job) -> Status:
     elif word == "Waiting" and job.get("state") == word:  # It may have started since.
         status = _waiting(job)
     elif word == "Running":
-        status = Status(state, deadline=_deadline(job, events))
+        status = Status(
+            state, started_at=_moment(job.get("startTime")), deadline=_deadline(job, events)
+        )
     else:
         status = Status(state)
     return replace(status, node=_node(job), interruption=_interruption(word, events))

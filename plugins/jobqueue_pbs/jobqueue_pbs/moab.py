@@ -139,6 +139,7 @@ def _status(facts: dict[str, str]) -> Status:
     return replace(
         _state(facts),
         node=facts.get("MasterHost", ""),
+        started_at=times.moment(facts.get("StartTime")),
         deadline=_deadline(facts),
         interruption=_INTERRUPTIONS.get(facts.get("State", "")),
     )

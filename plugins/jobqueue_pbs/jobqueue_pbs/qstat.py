@@ -56,7 +56,8 @@ def statuses(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
         if status.state is JobState.PENDING:
             status = replace(status, expected_start=_expected_start(job, _array_of(job_id, jobs)))
         elif job.get("job_state") == "R" and not status.interruption:
-            status = replace(status, deadline=_deadline(job, now))
+            start = times.moment(job.get("stime"))
+            status = replace(status, started_at=start, deadline=_deadline(job, now))
         found[job_id] = status
     return found
 

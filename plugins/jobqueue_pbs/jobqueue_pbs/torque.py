@@ -156,6 +156,7 @@ def query_status(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
         found[job_id] = replace(
             _corrected(status, facts),
             node=status.node,
+            started_at=times.moment(facts.get("start_time")),
             deadline=_deadline(facts),
             interruption=_interruption(facts),
         )

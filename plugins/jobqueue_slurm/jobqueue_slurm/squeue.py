@@ -82,6 +82,7 @@ def _status(
         states.status(word, ending, reason),
         node="" if host == "n/a" else host,
         expected_start=_moment(start) if word == "PENDING" else None,
+        started_at=_moment(start) if word == "RUNNING" else None,
         # While a job is suspended, its end has not yet been put off.
         deadline=_moment(end) if word == "RUNNING" else None,
         interruption=interruption,
