@@ -3,7 +3,7 @@
 A handle sends `ATTACH`, and is told our `PROTOCOL` and version. From then on it sends calls, each
 with an ``id`` and a pickled ``call``, or ``cancel`` and an id. We send whatever is new, as any of
 ``info`` (the ``scheduler_info``), ``messages``, ``reply`` and ``closed`` with its ``failure``. Since
-all share one connection, a reply never arrives before the warnings and workers that it speaks of.
+all share one connection, no reply arrives before the warnings and workers that it speaks of.
 
 New keys and new methods need no new `PROTOCOL`: an older peer ignores or refuses them by itself.
 """
