@@ -93,7 +93,7 @@ class Result:
     def classify(self, patterns: Mapping[Failure, str]) -> Failure | None:
         """The first failure whose pattern is found in the output.
 
-        ``GONE`` must be found in every line of complaint: of stderr, or else of stdout.
+        ``GONE`` counts only if it matches every line of stderr. If that is empty, stdout is used.
         """
         complaints = [line for line in (self.stderr.strip() or self.stdout).splitlines() if line]
         for failure, pattern in patterns.items():
@@ -107,7 +107,8 @@ class Result:
     def job_id(self, *patterns: str) -> str:
         """Group 1 of the line of stdout that is wholly one of ``patterns``, tried in order.
 
-        No such line is a `SubmitError`, and so are two that differ: one might be a banner.
+        It raises `SubmitError` if no line matches. It also does if two lines give different ids,
+        since one might be a banner.
         """
         lines = [line.strip() for line in self.stdout.splitlines()]
         for pattern in patterns:

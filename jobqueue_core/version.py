@@ -1,3 +1,3 @@
 """The release. It stands apart so that any part may name it without importing the rest."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -20,7 +20,11 @@ ONLY_DOCUMENTED = ("HostedCluster", "RunningCluster")
 
 def table(title, fields):
     def default(value):
-        value = f"{value.total_seconds():g}s" if isinstance(value, timedelta) else value
+        if isinstance(value, timedelta):
+            seconds = value.total_seconds()
+            value = f"{seconds:g}s" if seconds % 3600 else f"{seconds / 3600:g}h"
+        elif isinstance(value, int) and value >= 2**30:
+            value = f"{value / 2**30:g}GiB"
         return "" if value in (None, (), {}) else f"`{value}`"
 
     rows = [f"| `{f.name}` | {default(f.default)} | {f.help} |" for f in fields if f.help]

@@ -24,7 +24,7 @@ PLUGINS = sorted(
 MAY_USE_PRIVATE_NAMES = {
     "cluster": ["cluster", "silence", "workers"],
     "costs": ["meter", "worker_metrics"],
-    "detached": ["handle", "link", "relay", "service"],
+    "detached": ["handle", "link", "owner", "relay", "service"],
     "on_nodes": ["import_path", "shipping", "users_code", "versions", "worker_launcher"],
     "results": [
         "departures",

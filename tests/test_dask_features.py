@@ -1,6 +1,9 @@
 """A Dask that lacks a private name loses one feature."""
 
 import logging
+import re
+import subprocess
+import sys
 
 import distributed.core
 from distributed import Client
@@ -46,3 +49,45 @@ def test_a_cluster_works_with_every_feature_turned_off(start, monkeypatch, caplo
     warnings = [r.message for r in caplog.records if r.name == "jobqueue"]
     assert all("it lacks" in warning for warning in warnings)
     assert len(set(warnings)) == len(warnings) > 8
+
+
+REMOVING = """
+import importlib, pkgutil, sys
+import distributed
+for name in sys.argv[1:]:
+    module, _, attribute = name.partition(":")
+    delattr(importlib.import_module(module), attribute)
+import jobqueue_core
+"""
+
+
+def run_without(names, code):
+    done = subprocess.run(
+        [sys.executable, "-c", REMOVING + code, *names], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_every_module_can_be_imported_without_the_private_names():
+    listed = {name for feature in FEATURES.values() for name in feature.names}
+    names = [name for name in listed if re.fullmatch(r"(dask|distributed)\.[\w.]+:\w+", name)]
+    names.remove("distributed.dashboard.scheduler:template_variables")  # It needs Bokeh.
+    code = """
+for module in pkgutil.walk_packages(jobqueue_core.__path__, "jobqueue_core."):
+    print(importlib.import_module(module.name).__name__)
+"""
+    imported = run_without([*names, "distributed.versions:get_versions"], code).stdout
+    assert {"jobqueue_core.results.wire", "jobqueue_core.on_nodes.users_code"} < {*imported.split()}
+
+
+def test_a_cluster_computes_and_closes_without_the_names_that_parking_needs():
+    code = """
+with jobqueue_core.make_cluster("local", n_workers=1, dashboard_address=None) as cluster:
+    with distributed.Client(cluster) as client:
+        print(client.submit(abs, -1).result())
+"""
+    names = ["distributed.protocol.core:loads", "distributed.protocol.utils:unpack_frames"]
+    done = run_without(names, code)
+    assert done.stdout == "1\n"
+    assert done.stderr.count("results are lost when no other job can take them: it lacks") == 1

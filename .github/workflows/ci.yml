@@ -59,7 +59,7 @@ jobs:
       - run: >-
           .venv/bin/python -m pip install --no-deps --force-reinstall
           git+https://github.com/dask/dask git+https://github.com/dask/distributed
-      - run: .venv/bin/python -m pytest tests/test_architecture.py tests/cluster tests/live
+      - run: .venv/bin/python -m pytest --ignore tests/packaging
 
   build:
     runs-on: ubuntu-latest

@@ -19,6 +19,7 @@ from jobqueue_core.plugins.calling import Runner
 
 logger = logging.getLogger("jobqueue")
 
+# More ids are split among several commands. An array is one id.
 MAX_IDS_PER_CANCEL = 1000
 MAX_IDS_PER_POLL = 10_000
 

@@ -23,6 +23,7 @@ _HINTS = {
         "The workers' Python cannot import what the log names. Install that, or set python=."
     ),
 }
+# Of the end of a log, a message shows at most this much.
 _LINES_SHOWN, _CHARACTERS_SHOWN = 20, 4096
 # Dask's workers then quit in good order, which pushes the cause out of the lines shown.
 _UNLOADABLE = re.compile(r"Failed to deserialize\nTraceback.*\n(?: .*\n)*(.{1,300})")

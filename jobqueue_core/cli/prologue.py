@@ -27,7 +27,7 @@ _CONDITION = re.compile(r"\s*(\[\[? |test |command -v )")
 
 
 class Prologue:
-    """The prologue as whole shell commands, each of which may take several lines."""
+    """The prologue as whole shell commands. One of several lines counts by its last exit code."""
 
     def __init__(self, request: JobRequest) -> None:
         script = request.settings.script

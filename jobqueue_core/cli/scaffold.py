@@ -26,7 +26,7 @@ def new_plugin(name: str, extends: str | None, directory: Path | None) -> None:
         )
     if name in registry.installed():
         raise JobqueueError(f"A scheduler named {name!r} is installed already.")
-    requirements = ["jobqueue-core>=0.1,<1"]
+    requirements = ["jobqueue-core>=0.2,<1"]
     if extends:
         registry.load(extends)
         base = registry.installed()[extends][0].dist

@@ -129,7 +129,7 @@ class JobqueueCluster(ClusterWithTables):
         """Ask for ``n`` workers, or for that many ``jobs``, ``cores`` or bytes of ``memory``.
 
         It rounds up to whole jobs, returns at once, and ends any adapting of that ``pool``. A list
-        of pools has one target, which is met by whichever start first, in order of preference.
+        of pools shares one target. They are asked in order, and the jobs that start first are kept.
         """
         given = dict(zip(UNITS, (n, jobs, cores, memory), strict=True))
         amounts = {unit: amount for unit, amount in given.items() if amount is not None}
@@ -173,8 +173,9 @@ class JobqueueCluster(ClusterWithTables):
         """Scale a ``pool``, or a list of them as in `scale`, with the load, in whole jobs.
 
         Bound it by ``minimum`` and ``maximum`` workers, or by ``minimum_jobs``, ``maximum_jobs``,
-        ``minimum_cores`` and so on. A maximum is never exceeded. Bounds and options that an
-        earlier call gave still hold. The rest are those of `distributed.deploy.Adaptive`.
+        ``minimum_cores`` and so on. A maximum rounds down to whole jobs, but not below one.
+        Bounds and options that an earlier call gave still hold. The other options are those of
+        `distributed.deploy.Adaptive`.
         """
         chosen, kind = group.named(self._pools, pool), adaptive_class(Adaptive)
         order = checked_order(chosen, options, stock=kind is JobAdaptive)
@@ -211,7 +212,7 @@ class JobqueueCluster(ClusterWithTables):
 
     @property
     def max_core_hours(self) -> float | None:
-        """The limit for all pools. Raise it, and tasks that it failed go on."""
+        """The limit for all pools. If you raise it, tasks that failed for it run again."""
         return self._setup.result().bill.limit
 
     @max_core_hours.setter
@@ -232,7 +233,10 @@ class JobqueueCluster(ClusterWithTables):
         return "\n".join(template.header(template.job_by_hand()))
 
     def job_script(self, pool: str | None = None) -> str:
-        """The script of one job. Submit it by hand, and its workers join but are left alone."""
+        """The script of one job.
+
+        If you submit it by hand, its workers join. That job is neither renewed nor cancelled.
+        """
         chosen = self._pool(pool) if pool else self._pools[0]
         return chosen.template.shown_by_hand(chosen.contact)
 

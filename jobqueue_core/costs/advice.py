@@ -19,6 +19,7 @@ _SPILLS_AT, _PAUSES_AT = 0.6, 0.8
 _OVERHEAD = 256 * _MIB
 # Less is suggested only if it is at most this fraction of what was asked for.
 _WORTH_CHANGING = 0.7
+# The walltime suggested is this multiple of the longest run, rounded up to these seconds.
 _WALLTIME_HEADROOM, _WALLTIME_STEP = 2, 600
 # Core-hours below which idleness and the like are not worth a word.
 _NOTICEABLE = 0.05

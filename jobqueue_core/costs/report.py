@@ -36,12 +36,12 @@ class PoolReport:
     tasks: int = 0
     """How many finished."""
     repeated_tasks: int = 0
-    """Runs that a worker's end cut short, or whose result had to be computed again."""
+    """Task runs that were repeated, because a worker ended or a result was lost."""
     repeated_core_hours: float = 0
     suggestions: dict[str, str] = field(default_factory=dict)
     """Options for next time, ready to be passed as keywords."""
     advice: tuple[str, ...] = ()
-    """The same with reasons, and what is not a matter of one option."""
+    """The suggestions with their reasons, and other advice."""
 
     @property
     def cpu_use(self) -> float:

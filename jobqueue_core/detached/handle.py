@@ -119,7 +119,7 @@ class RunningCluster(ClusterWithTables):
 
     @property
     def max_core_hours(self) -> float | None:
-        """The limit for all pools. Raise it, and tasks that it failed go on."""
+        """The limit for all pools. If you raise it, tasks that failed for it run again."""
         return cast("float | None", self._call("max_core_hours"))
 
     @max_core_hours.setter
@@ -144,7 +144,7 @@ class RunningCluster(ClusterWithTables):
     def report(self) -> ClusterReport:
         """As `JobqueueCluster.report`, also once the cluster has ended.
 
-        Through ``ssh``, it is then as it stood just before this handle's `shutdown`.
+        Through ``ssh``, it then shows the state just before this handle's `shutdown`.
         """
         if self._linked.why_closed and self._report_id:
             with contextlib.suppress(JobqueueError):  # It had no job, or is behind ssh.

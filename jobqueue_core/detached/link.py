@@ -59,6 +59,10 @@ class _AnswerReader(pickle.Unpickler):
         return super().find_class(module, name)
 
 
+def read_answer(pickled: bytes) -> Any:
+    return _AnswerReader(io.BytesIO(pickled)).load()
+
+
 class Link:
     """Its coroutines run `in_background`. It does not refer to its handle, which can be freed."""
 
@@ -114,7 +118,7 @@ class Link:
         finally:
             del self._replies[number]
         try:
-            error, value = _AnswerReader(io.BytesIO(reply["outcome"])).load()
+            error, value = read_answer(reply["outcome"])
         except Exception as problem:
             message = f"{self.versions}, which cannot read its answer to {name}: {problem!r}."
             raise JobqueueError(message) from problem

@@ -2,8 +2,8 @@
 
 A handle sends `ATTACH`, and is told our `PROTOCOL` and version. From then on it sends calls, each
 with an ``id`` and a pickled ``call``, or ``cancel`` and an id. We send whatever is new, as any of
-``info`` (the ``scheduler_info``), ``messages``, ``reply`` and ``closed`` with its ``failure``. Since
-all share one connection, no reply arrives before the warnings and workers that it speaks of.
+``info`` (the ``scheduler_info``), ``messages``, ``reply`` and ``closed`` with its ``failure``.
+All share one connection, so no reply arrives before the warnings and workers that it speaks of.
 
 New keys and new methods need no new `PROTOCOL`: an older peer ignores or refuses them by itself.
 """
@@ -51,6 +51,7 @@ ATTACH = "jobqueue_attach"
 _NEWS_INTERVAL = 0.2
 # Seconds that a close waits for the handles to hang up, and between two looks.
 _TO_HANG_UP, _HANG_UP_INTERVAL = 1, 0.01
+# This many of the latest warnings that no handle has heard are kept for the next.
 _UNHEARD_KEPT = 20
 
 Message = tuple[int, int, str]

@@ -14,6 +14,7 @@ class Backoff:
     """Waits of 1, 2, 4 ... seconds after failures in a row."""
 
     longest: int = 60
+    """Seconds. At a site's limit, one job is tried this often."""
     failures: int = 0
     ready_at: float = -math.inf
 

@@ -34,14 +34,18 @@ from jobqueue_core.fleet.table import Job, JobTable
 STOPPED_UNTIL_SCALE = "No more jobs are submitted until the next scale() or adapt()."
 PATIENCE = 3600
 _TRYING_AGAIN = "Such jobs have worked before, so they are tried again for up to an hour."
+# Most seconds between two retries of a refusal or a failed start, once jobs have worked.
 _LONGEST_BACKOFF = 300
 
+# It stops after this many failed starts in a row: on different nodes, if nodes can be excluded.
 _START_FAILURES = 3
 # One bad node fails jobs faster than good ones start them, so those are given more time.
 _START_FAILURES_WHILE_OTHERS_START = 20
 # What a conclusive failure counts for while another node can be tried, so that a second settles it.
 _CONCLUSIVE_ON_ONE_NODE = 2
+# It also stops after this many cancellations from outside,
 _CANCELLATIONS = 3
+# or this many jobs that end within a minute of their start.
 _EARLY_CRASHES = 10
 # Seconds for which a failure counts.
 _REMEMBERED_FOR = 600

@@ -118,7 +118,7 @@ class WorkerOptions:
     """The Dask workers of each job"""
 
     processes: Annotated[
-        Count | None, "Workers per job. Unset, one per core up to four, then about the square root."
+        Count | None, "Workers per job. Unset, up to 4 cores get one each, and 16 cores get 4."
     ] = None
     threads_per_worker: Annotated[
         Count | None, "Task threads per worker. Unset, the workers share out the cores."
@@ -147,7 +147,9 @@ class WorkerOptions:
     memory_target: Annotated[
         Threshold, "Share of a worker's memory at which stored results spill, or `False`."
     ] = None
-    memory_spill: Annotated[Threshold, "The same, by the memory of the whole process."] = None
+    memory_spill: Annotated[
+        Threshold, "Share in use by the whole process at which they spill, or `False`."
+    ] = None
     memory_pause: Annotated[Threshold, "Share at which a worker starts no tasks, or `False`."] = (
         None
     )
@@ -194,11 +196,11 @@ class CommandOptions:
     submit_command: Annotated[
         str | None,
         "Words that take the place of the submit program, such as a site's wrapper. "
-        "A subcommand, as in `flux submit`, stays unless they name one.",
+        "The subcommand, as in `flux submit`, is kept unless you give one.",
     ] = None
-    submit_command_extra: Annotated[tuple[str, ...], "Further arguments for it."] = ()
+    submit_command_extra: Annotated[tuple[str, ...], "More arguments for the submit program."] = ()
     cancel_command: Annotated[str | None, "Words that take the place of the cancel program."] = None
-    cancel_command_extra: Annotated[tuple[str, ...], "Further arguments for it."] = ()
+    cancel_command_extra: Annotated[tuple[str, ...], "More arguments for the cancel program."] = ()
     shared_temp_directory: Annotated[
         Path | None,
         "Folder for keys and scripts, which the nodes must see. Unset, `~/.local/state/jobqueue`.",
@@ -288,7 +290,7 @@ class ClusterOptions:
         Literal[0] | Bytes, "Most bytes of results to keep there. `0` turns parking off."
     ] = _PARK_LIMIT
     idle_limit: Annotated[
-        timedelta, "How long an idle cluster may keep its jobs, and an unused detached one run."
+        timedelta, "How long an idle cluster keeps its jobs. An unused detached one ends then."
     ] = timedelta(hours=12)
     max_core_hours: Annotated[
         Limit | None, "Most core-hours that all the jobs of all pools may use."
@@ -301,8 +303,10 @@ class ClusterOptions:
         None
     )
     scheduler_host: Annotated[str | None, "Address on which the Dask scheduler listens."] = None
-    scheduler_interface: Annotated[str | None, "Or the network interface on which it does."] = None
-    scheduler_port: Annotated[Ports | None, "Its port, or a range such as `8786:8800`."] = None
+    scheduler_interface: Annotated[str | None, "Network interface of the Dask scheduler."] = None
+    scheduler_port: Annotated[
+        Ports | None, "Port of the Dask scheduler, or a range such as `8786:8800`."
+    ] = None
     contact_address: Annotated[
         str | None, "`host` or `host:port` that workers call instead, as behind NAT or a tunnel."
     ] = None

@@ -12,6 +12,7 @@ from typing import Any
 from jobqueue_core.model import JobRecord
 from jobqueue_core.views import html, text
 
+# No table shows more jobs than this. Those that run come first.
 JOBS_SHOWN = 100
 _HEADINGS = ("Job", "Pool", "State", "Reason", "Node", "Waited", "Expected start", "Time left")
 

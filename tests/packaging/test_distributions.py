@@ -34,4 +34,4 @@ def test_a_distribution_holds_its_package_licence_and_metadata(dist, package):
     assert metadata["Requires-Python"] == ">=3.10"
     assert "Dask on" in metadata["Summary"]
     assert metadata.get_payload().startswith("# jobqueue")
-    assert source == ROOT or "jobqueue-core<1,>=0.1" in metadata.get_all("Requires-Dist")
+    assert source == ROOT or "jobqueue-core<1,>=0.2" in metadata.get_all("Requires-Dist")
