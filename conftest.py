@@ -15,6 +15,13 @@ hypothesis.settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--scheduler", help="run tests/live on this scheduler, from the PATH")
     parser.addoption("--option", action="append", default=[], help="NAME=VALUE for its clusters")
+    parser.addoption("--shard", default="1/1", help="I/N: only every Nth test, from the Ith on")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    number, shards = map(int, config.getoption("--shard").split("/"))
+    items[:] = items[number - 1 :: shards]
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import os
+import sys
 from dataclasses import dataclass
 
 from importlib_metadata import EntryPoint, entry_points
@@ -22,6 +25,21 @@ class Provider:
 
 
 def installed() -> dict[str, list[EntryPoint]]:
+    return _installed_in(tuple(map(_state_of, sys.path)))
+
+
+def _state_of(folder: str) -> object:
+    """It changes when a package is installed there or removed, as from a running notebook."""
+    try:
+        facts = os.stat(folder or ".")
+    except (OSError, ValueError):
+        return None
+    return facts.st_ino, facts.st_mtime_ns, facts.st_nlink
+
+
+@functools.lru_cache(maxsize=1)
+def _installed_in(folders: tuple[object, ...]) -> dict[str, list[EntryPoint]]:
+    """A search reads a file of every package, which is slow on a parallel file system."""
     found: dict[str, list[EntryPoint]] = {}
     for entry in entry_points(group=GROUP):
         found.setdefault(entry.name, []).append(entry)

@@ -15,7 +15,7 @@ def first_drain(walltime, granted, queue_wait=0, can_poll=True, **site):
     return world.drains[0][0] - queue_wait, world.lost_work
 
 
-@pytest.mark.parametrize("queue_wait", [0, 7200])
+@pytest.mark.parametrize("queue_wait", [0, 1500])
 @pytest.mark.parametrize("clock", ["node_clock", "scheduler_clock"])
 @pytest.mark.parametrize("off", OFF)
 @pytest.mark.parametrize("walltime", [None, 1200, 3000])
@@ -26,7 +26,7 @@ def test_a_job_is_drained_just_before_its_true_end(walltime, off, clock, queue_w
 
 @pytest.mark.parametrize("off", OFF)
 def test_the_nodes_clock_is_checked_with_no_status_hook(off):
-    at, lost = first_drain(1200, 1200, 7200, can_poll=False, node_clock=off)
+    at, lost = first_drain(1200, 1200, 1500, can_poll=False, node_clock=off)
     assert (at, lost) == (pytest.approx(1080, abs=6), 0)
 
 

@@ -11,6 +11,7 @@ import pytest
 from standins.install import install_standin
 
 ROOT = Path(__file__).parents[2]
+INSTALL = ("install", "--no-compile")  # Only a small part of what it installs is ever imported.
 
 pytestmark = pytest.mark.timeout(1200)  # The first test also waits for pip to install Dask.
 
@@ -36,7 +37,7 @@ def environment(tmp_path_factory, dist):
 
         def install(self, *projects, more=()):
             wheels = [wheel_of(project, folder / "dist") for project in projects]
-            run(sys.executable, "-m", "pip", "--python", self.python, "install", *wheels, *more)
+            run(sys.executable, "-m", "pip", "--python", self.python, *INSTALL, *wheels, *more)
 
         def run(self, *arguments, **variables):
             return run(self.python, *arguments, cwd=folder, env=os.environ | variables)
