@@ -281,6 +281,9 @@ class Variables:
     array_index: str = ""
     """Counted from 1. Giving it tells the core that the scheduler has arrays."""
     cores: str = ""
+    """All that the job was granted on this node. It is billed for them until a status says more."""
+    gpu_ids: str = ""
+    """The GPUs that it was granted here, as ``CUDA_VISIBLE_DEVICES`` is to name them: ``2,3``."""
     memory: str = ""
     """Bytes. Zero means unknown."""
     nodes: str = ""
@@ -342,6 +345,12 @@ class Status:
     """When the scheduler will end a job that runs, as things stand. The job is drained by then."""
     started_at: datetime | None = field(default=None, compare=False, kw_only=True)
     """When it started, by the same clock as ``deadline``. It shows how far that is from ours."""
+    ended_at: datetime | None = field(default=None, compare=False, kw_only=True)
+    """When it gave up its cores. Beside ``started_at``, it makes the bill exact."""
+    cores: int | None = field(default=None, compare=False, kw_only=True)
+    """All that a job which has started was granted, on all nodes, as the site bills them."""
+    gpus: int | None = field(default=None, compare=False, kw_only=True)
+    """The same for GPUs. ``None`` if the scheduler does not say."""
     interruption: Interruption | None = field(default=None, compare=False, kw_only=True)
     unsatisfiable: bool = field(default=False, compare=False, kw_only=True)
     """The scheduler has ended it because it could never start. It is reported as ``STUCK`` is."""

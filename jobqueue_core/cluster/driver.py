@@ -249,8 +249,13 @@ class Driver:
         """A task, so that a caller can stop waiting for it without losing what it reads."""
 
         async def read() -> None:
-            looked_at, self._looked_at = self._looked_at, now()
-            for file in await self._files.run(self._template.folder.take_status_files):
+            began = now()
+            try:
+                files = await self._files.run(self._template.folder.take_status_files)
+            except OSError:  # They are asked for again.
+                return
+            looked_at, self._looked_at = self._looked_at, began
+            for file in files:
                 self._relocation.job_wrote()
                 if file.kind == "start":
                     self._fleet.started(file.key, file.number, now(), file.word, looked_at)

@@ -20,7 +20,7 @@ from urllib.parse import quote, unquote
 
 from jobqueue_core import errors
 from jobqueue_core.errors import JobqueueError
-from jobqueue_core.host.folder import state_home, write_private
+from jobqueue_core.host.folder import make_private_folder, state_home, write_private
 
 _LOG_LINES_SHOWN = 20
 
@@ -71,7 +71,8 @@ class ClusterFiles:
 
     def create(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.path.mkdir(mode=0o700, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            make_private_folder(self.path)
 
     def read(self, record: Record) -> dict[str, Any] | None:
         try:

@@ -113,7 +113,11 @@ class Monitor:
             time.sleep(_TICK)
 
     def _read_status_files(self) -> None:
-        for file in self._template.folder.take_status_files():
+        try:
+            files = self._template.folder.take_status_files()
+        except OSError:  # They are asked for again.
+            return
+        for file in files:
             if file.kind == "start":
                 self._running_since = min(self._running_since, time.monotonic())
                 self._note(started_at=file.number, state="running")

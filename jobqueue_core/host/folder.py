@@ -21,7 +21,9 @@ PRELOAD = "jobqueue_preload.py"
 WORKER_LAUNCHER = "jobqueue_launcher.py"
 
 _NAME = re.compile(r"jobqueue-[0-9a-f]{8}")
-_STATUS_FILE = re.compile(r"([\w-]+)\.(start|warning|exit)\.(\d+)\.([\w.-]*)", re.A)
+_STATUS_FILE = re.compile(
+    r"([\w-]+)\.(start|warning|exit)\.(\d+)\.([\w.-]*)(?:\+(\d+)\+(\d+))?", re.A
+)
 _ORDER = ("start", "warning", "exit")
 
 
@@ -44,9 +46,19 @@ def write_private(path: Path, data: bytes, mode: int = 0o600) -> None:
             draft.unlink()
 
 
+def make_private_folder(path: Path) -> None:
+    """A new folder that only this user can enter."""
+    path.mkdir(mode=0o700)
+
+
 def remove_tree(path: Path) -> bool:
     """Remove all that can be, and say whether it is known to be gone."""
     shutil.rmtree(path, ignore_errors=True)
+    return is_gone(path)
+
+
+def is_gone(path: Path) -> bool:
+    """Only on a definite answer. A file that cannot be looked at just now may well be there."""
     try:
         path.lstat()
     except OSError as error:
@@ -56,7 +68,7 @@ def remove_tree(path: Path) -> bool:
 
 @dataclass(frozen=True)
 class StatusFile:
-    """An empty file by which a job tells of its start, a warning or its end, by its name alone."""
+    """An empty file by which a job tells of its start, warning or end, by its name alone."""
 
     key: str
     kind: str
@@ -65,6 +77,9 @@ class StatusFile:
     """The time of a start, or the code of an exit."""
     word: str
     """The node of a start, and else the signal, if there was one."""
+    cores: int = 0
+    gpus: int = 0
+    """What a start says that the job was granted in all. Zero is unknown."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +124,8 @@ class Folder:
 
     def create(self, log_directory: Path) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        for folder in (self.path, self.logs, self.run, self.status_files, self.inputs):
+        make_private_folder(self.path)
+        for folder in (self.logs, self.run, self.status_files, self.inputs):
             folder.mkdir(mode=0o700)
         log_directory.mkdir(parents=True, exist_ok=True)
 
@@ -135,9 +151,14 @@ class Folder:
         write_private(path, text.encode(), mode)
 
     def take_status_files(self) -> list[StatusFile]:
-        """The status files left since the last call, each job's start before its exit."""
+        """The status files left since the last call, each job's start before its exit.
+
+        Raises `OSError` if they cannot be listed, which is not the same as there being none.
+        """
         matches = filter(None, map(_STATUS_FILE.fullmatch, self._take_status_names()))
-        files = (StatusFile(match[1], match[2], int(match[3]), match[4]) for match in matches)
+        files = (
+            StatusFile(m[1], m[2], int(m[3]), m[4], int(m[5] or 0), int(m[6] or 0)) for m in matches
+        )
         return sorted(files, key=lambda file: _ORDER.index(file.kind))
 
     def tail_of(self, log: Path) -> tuple[Path, str] | None:
@@ -174,7 +195,7 @@ class Folder:
                 if _NAME.fullmatch(other.path.name):
                     facts = other.path.lstat()
                     is_stale = facts.st_uid == os.getuid() and facts.st_mtime < too_old
-                    if is_stale and not other.run.exists():
+                    if is_stale and is_gone(other.run):
                         if stat.S_ISLNK(facts.st_mode):
                             other.path.unlink()  # Logs in a working directory are the user's.
                         else:
@@ -182,8 +203,8 @@ class Folder:
 
     def _take_status_names(self) -> list[str]:
         names = []
-        with contextlib.suppress(OSError):
-            for name in os.listdir(self.status_files):
+        for name in os.listdir(self.status_files):
+            with contextlib.suppress(OSError):  # It is then taken the next time.
                 (self.status_files / name).unlink()
                 names.append(name)
         return names

@@ -65,7 +65,7 @@ class RemoteFolder(Folder):
 
     def _take_status_names(self) -> list[str]:
         # Removed only once they have arrived, so that a dropped connection cannot lose them.
-        names = self.ssh.shell(f"ls {_word(self.status_files)}").stdout.split()
+        names = self.ssh.must(f"ls {_word(self.status_files)}").split()
         words = " ".join(_word(self.status_files / name) for name in names)
         return names if names and not self.ssh.shell(f"rm -f {words}").returncode else []
 

@@ -70,6 +70,7 @@ class Script:
             [options.shebang, *header],
             self._identity(),
             self._warning_signals(),
+            self._grant(),
             [_PARTS["begin"]],
             environment,
             options.job_script_prologue,
@@ -101,6 +102,14 @@ class Script:
             f"jq_copy_log={shlex.quote(self._users_streams())}",
         ]
         return [line for line in lines if line]
+
+    def _grant(self) -> list[str]:
+        variables = self.variables
+        return [
+            f'jq_cores="{variables.cores}" jq_gpus="{variables.gpu_ids}"',
+            f'jq_nodes="{variables.nodes}" jq_nodes_asked={self.job.nodes}',
+            _PARTS["grant"],
+        ]
 
     def _warning_signals(self) -> list[str]:
         """Two functions: a list in a variable would not be split into words by zsh."""

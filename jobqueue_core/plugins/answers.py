@@ -21,7 +21,7 @@ from jobqueue_core.model import (
     without_secrets,
 )
 
-STATUS_TIMES = ("expected_start", "started_at", "deadline")
+STATUS_TIMES = ("expected_start", "started_at", "ended_at", "deadline")
 
 
 class WrongAnswerError(PluginError):
@@ -67,7 +67,8 @@ def _check_statuses(answer: Any) -> None:
         _require(status, Status, "a Status")
         _require(status.state, JobState, "a JobState, as Status.state")
         _require(status.reason, str | None, "text, as Status.reason")
-        _require(status.exit_code, int | None, "a number, as Status.exit_code")
+        for name in ("exit_code", "cores", "gpus"):
+            _require(getattr(status, name), int | None, f"a number, as Status.{name}")
         _require(status.node, str | None, "text, as Status.node")
         for name in STATUS_TIMES:
             _require(getattr(status, name), datetime | None, f"a datetime, as Status.{name}")

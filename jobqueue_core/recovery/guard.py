@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from jobqueue_core.batch.template import JobTemplate
 from jobqueue_core.errors import JobqueueError
+from jobqueue_core.host.folder import make_private_folder
 from jobqueue_core.jobscript.script import Contact
 from jobqueue_core.recovery import log_index
 from jobqueue_core.recovery.ledger import Ledger
@@ -86,7 +87,7 @@ class CleanupGuard:
         if self._template.settings.cluster.park_limit:
             try:
                 folder.parent.mkdir(parents=True, exist_ok=True)
-                folder.mkdir(mode=0o700)
+                make_private_folder(folder)
             except OSError as error:
                 raise JobqueueError(f"Cannot use park_directory: {error}.") from error
 

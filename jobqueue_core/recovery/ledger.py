@@ -37,7 +37,7 @@ import psutil
 
 from jobqueue_core.batch.request import JobRequest, request_for
 from jobqueue_core.errors import JobqueueError
-from jobqueue_core.host.folder import state_home, write_private
+from jobqueue_core.host.folder import make_private_folder, state_home, write_private
 from jobqueue_core.options.settings import Schema
 from jobqueue_core.options.sources import layer
 from jobqueue_core.plugins.chain import Plugins
@@ -102,7 +102,7 @@ class Ledger:
         self, request: JobRequest, name: str, address: str = "", listening: str = ""
     ) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.path.mkdir(mode=0o700)
+        make_private_folder(self.path)
         facts = {
             "format": FORMAT,
             "scheduler": request.plugins.name,

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from jobqueue_core import ConfigError
+from jobqueue_core import ConfigError, Variables, hookimpl
 from jobqueue_core.batch.configure import configure
 from jobqueue_core.jobscript.script import Contact, _expanding
 from jobqueue_core.testing import wait_until
@@ -254,3 +254,31 @@ def test_a_job_under_another_account_is_not_taken_for_revoked():
         )
         job.folder.path.chmod(0o700)
     assert said.startswith("/scratch -m distributed.cli.dask_worker")
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+@pytest.mark.parametrize(
+    ("variables", "cores"),
+    [
+        ({"SLURM_CPUS_ON_NODE": "64"}, 64),
+        ({"SLURM_CPUS_ON_NODE": "64", "SLURM_JOB_NUM_NODES": "3"}, 192),
+        ({"SLURM_CPUS_ON_NODE": "many"}, 0),
+        ({}, 0),
+    ],
+)
+def test_the_start_says_what_was_granted(shell, variables, cores):
+    job = Job(shebang=f"#!/usr/bin/env {shell}")
+    job.run(**variables)
+    start, _ = job.folder.take_status_files()
+    assert (start.cores, start.gpus) == (cores, 0)
+
+
+def test_the_workers_get_the_gpus_that_were_granted():
+    class Site:
+        @hookimpl
+        def job_variables(self):
+            return Variables(gpu_ids="$GIVEN")
+
+    job = Job(plugins=Site(), python="printenv CUDA_VISIBLE_DEVICES; :")
+    job.run(GIVEN="2,3", CUDA_VISIBLE_DEVICES="0")
+    assert (job.log.read_text(), job.folder.take_status_files()[0].gpus) == ("2,3\n", 2)

@@ -28,7 +28,7 @@ exec 9>&1 8>&2
 [ -z "$jq_copy_log" ] || echo "The live log is $jq_log"
 if touch "$jq_log" 2>/dev/null; then exec >>"$jq_log" 2>&1; fi
 jq_host=$(printf %s "${jq_host:-$(uname -n)}" | tr -cd 'A-Za-z0-9_.-')
-jq_report "start.$(date +%s).$jq_host"
+jq_report "start.$(date +%s).$jq_host+$JOBQUEUE_GRANTED"
 # A job that runs under another account sees the folder, but nothing in it.
 if [ -x "$jq_folder" ] && [ ! -e "$jq_script" ]; then
     echo "The cluster no longer wants this job."

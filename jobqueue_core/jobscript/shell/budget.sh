@@ -1,5 +1,4 @@
 # Where the scheduler does not say, take this job's share of what it may use.
-jq_positive() { case $1 in '' | *[!0-9]*) return 1 ;; esac; [ "$1" -gt 0 ] 2>/dev/null; }
 jq_at_most() { if jq_positive "$1" && [ "$1" -lt "$jq_memory" ]; then jq_memory=$1; fi; }
 jq_cgroups() { # The folders of this job's cgroup for controller $1, and all above them.
     sed -n -e "s|^0::|/sys/fs/cgroup|p" \
