@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import decimal
 import difflib
+import errno
 from collections.abc import Iterable
 
+_PASSING = {
+    *(errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.ESHUTDOWN, errno.EHOSTDOWN),
+    *(errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.EINTR, errno.EBUSY),
+}
 _LARGEST_SHOWN = 10**20
 _LONGEST_SHOWN = 200
 
@@ -43,6 +48,11 @@ class JobFailedError(JobqueueError):
 
 class BudgetError(JobqueueError):
     """The cluster has spent its ``max_core_hours``."""
+
+
+def may_pass(error: BaseException | None) -> bool:
+    """Whether it says only that the system could not answer just now."""
+    return isinstance(error, OSError) and error.errno in _PASSING
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

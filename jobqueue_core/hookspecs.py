@@ -142,6 +142,17 @@ def find_submission(job: JobSpec) -> Dialogue[Sequence[str]]:
 
 
 @_first
+def list_nodes(job: JobSpec) -> Dialogue[Sequence[str]]:
+    """The names of the nodes that such a job could get, busy or not. More than those do no harm.
+
+    It is for a scheduler that accepts a job whose ``excluded_nodes`` leave it none. Without the
+    hook, that job looks like one in a busy queue, and waits until the exclusions end.
+
+    :param job: A submission that excludes nodes.
+    """
+
+
+@_first
 def classify_failure(job: JobSpec, result: Result) -> Failure | None:
     """What a failed submit or cancel command means. Enables the right retry.
 

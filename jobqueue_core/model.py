@@ -67,7 +67,7 @@ class Result:
     stderr: str = ""
     command: Command | None = None
     cut_short: bool = False
-    """The core stopped it, at a limit or at `Command.stop_on`, so its effect is unknown."""
+    """It gave no answer: it was stopped at a limit or `Command.stop_on`, or the host was busy."""
 
     @property
     def message(self) -> str:

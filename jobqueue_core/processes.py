@@ -7,6 +7,7 @@ and arguments below, never change. Each process imports only what it needs.
 from __future__ import annotations
 
 import sys
+from pathlib import Path
 
 
 def main(process: str, *arguments: str) -> None:
@@ -15,10 +16,13 @@ def main(process: str, *arguments: str) -> None:
 
         after_owner(*arguments)
     elif process == "owner":  # With a detached cluster's folder.
-        from jobqueue_core.cluster import JobqueueCluster
-        from jobqueue_core.detached import run_owner
+        from jobqueue_core.detached import held_by_this_process
 
-        run_owner(arguments[0], JobqueueCluster)
+        with held_by_this_process(Path(arguments[0])):  # First, since the imports can take long.
+            from jobqueue_core.cluster import JobqueueCluster
+            from jobqueue_core.detached import run_owner
+
+            run_owner(arguments[0], JobqueueCluster)
     elif process == "monitor":  # Likewise.
         from jobqueue_core.detached import run_monitor
 

@@ -50,6 +50,7 @@ class SimJob:
     ended: float | None = None
     interruption: Interruption | None = None
     frozen_at: float | None = None
+    cores: int = 0
     draining: bool = False
     results: float = 0
     """Seconds of work that only this job holds."""
@@ -66,9 +67,11 @@ class World:
     be out of date. A drain takes ``drain_time``, unless the fleet allows less.
     """
 
-    def __init__(self, queue_wait=0.0, command_time=0, drain_time=0, name="c", **policy):
+    def __init__(
+        self, queue_wait=0.0, command_time=0, drain_time=0, name="c", nodes=None, **policy
+    ):
         self.policy = Policy(**{"max_array_size": 1000, **policy})
-        self.fleet = Fleet(name, self.policy)
+        self.fleet = Fleet(name, self.policy, nodes)
         self.now = 0.0
         self.queue_wait, self.command_time, self.drain_time = queue_wait, command_time, drain_time
         self.jobs = {"stranger": SimJob("stranger", "x-1-1", 0, JobState.HELD)}
@@ -94,6 +97,15 @@ class World:
         self.scheduler_clock = self.node_clock = 0
         """Seconds by which each is ahead of ours."""
         self.granted = self.policy.walltime
+        self.grant = self.policy.cores_per_job
+        """The cores that the next jobs get."""
+        self.tells_costs = False
+        """Whether statuses have the cores, and the times of jobs that have ended."""
+        self.files_unreadable, self._unread, self._looked_at = False, [], 0
+        self.core_seconds = 0
+        """By the batch scheduler's own accounting, for the runs that have ended."""
+        self.start_up = 0
+        """Seconds from a job's start to its workers."""
         self.listed_after = self.epilog = 0
         self.accounting_lag = 0
         self.parks = False
@@ -131,6 +143,7 @@ class World:
             parking = float(self.parks) or None
             demand = Demand(busy=self.busy, parking_seconds=parking, unparkable=self.unparkable)
             self.fleet.demand(demand, self.now)
+            self._read_status_files()
             silent = {j.key: j.frozen_at for j in self.running if j.frozen_at is not None}
             self.fleet.unresponsive({k: at for k, at in silent.items() if self.now - at >= 25})
             while decided := self.fleet.decide(self.now):
@@ -150,9 +163,15 @@ class World:
         job.ended, job.draining, job.frozen_at = self.now, False, None
         self.lost_work, job.results = self.lost_work + job.results, 0
         if was_running:
+            self.core_seconds += job.cores * (self.now - job.started)
             self.fleet.workers_changed(job.key, (), self.now)
             if code is not None:
-                self.fleet.exited(job.key, code, signal, self.now)
+                self._write_status_file(lambda: self.fleet.exited(job.key, code, signal, self.now))
+
+    @property
+    def billed(self):
+        """In core-seconds, by the batch scheduler's own accounting."""
+        return self.core_seconds + sum(j.cores * (self.now - j.started) for j in self.running)
 
     def preempt(self, job, grace=0):
         job.interruption, job.deadline = Interruption.PREEMPTED, self.now + grace
@@ -175,6 +194,10 @@ class World:
             more["deadline"] = moment(job.deadline + self.scheduler_clock)
             if self.tells_starts:
                 more["started_at"] = moment(job.started + self.scheduler_clock)
+        if self.tells_costs and job.started is not None and job.state is not JobState.PENDING:
+            more |= {"cores": job.cores, "started_at": moment(job.started + self.scheduler_clock)}
+            if job.state.ended:
+                more["ended_at"] = moment(job.ended + self.scheduler_clock)
         return Status(job.state, job.reason, node=job.node, interruption=job.interruption, **more)
 
     def _in_epilog(self):
@@ -183,6 +206,16 @@ class World:
 
     def _node_for(self, job):
         return next((node for node in self.nodes if node not in job.excluded), None)
+
+    def _write_status_file(self, tell):
+        self._unread.append(tell)
+        self._read_status_files()
+
+    def _read_status_files(self):
+        while self._unread and not self.files_unreadable:
+            self._unread.pop(0)()
+        if not self.files_unreadable:
+            self._looked_at = self.now
 
     def _after(self, seconds, happen):
         if seconds > 0:
@@ -208,13 +241,24 @@ class World:
         job.state, job.started, job.node = JobState.RUNNING, self.now, self._node_for(job)
         granted = job.walltime or self.granted
         job.deadline, job.interruption = granted and self.now + granted, None
-        self.fleet.started(job.key, self.now + self.node_clock, self.now, job.node)
+        job.cores, at = self.grant, self.now + self.node_clock
+
+        def tell():
+            self.fleet.granted(job.key, job.cores, 0)
+            self.fleet.started(job.key, at, self.now, job.node, self._looked_at)
+
+        self._write_status_file(tell)
         fails = self.prologue_fails or job.node in self.bad_nodes
         if job.tag not in self.scripts or fails:
             self.end(job, JobState.COMPLETED, code=int(fails))
         elif not self.unreachable:
+            self._after(self.start_up, lambda started=job.started: self._connect(job, started))
+
+    def _connect(self, job, started):
+        if job.state is JobState.RUNNING and job.started == started:
             workers = tuple(map(str, range(self.policy.workers_per_job)))
             self.fleet.workers_changed(job.key, workers, self.now)
+            self.fleet.granted(job.key, job.cores, 0)
 
     def _carry_out(self, action):
         match action:

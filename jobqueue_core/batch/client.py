@@ -64,6 +64,8 @@ class BatchClient:
     @never_raises
     def send(self, order: Submit) -> Accepted | Rejected:
         job = self._request.job_for(order)
+        if job.excluded_nodes and self._leaves_no_node(job):
+            return Rejected(Failure.REFUSED, "Every node is excluded.")
         command = self._prepare_submit(job)
         if isinstance(command, Rejected):
             return command
@@ -145,6 +147,15 @@ class BatchClient:
             return Accepted(tuple(self._element_id(job, ids[0], i) for i in indices), ids[0])
         except PluginError as error:
             raise SubmitError(str(error), ids) from error
+
+    def _leaves_no_node(self, job: JobSpec) -> bool:
+        try:
+            nodes = self._plugins.ask("list_nodes", self._request.run, job=job)
+        except JobqueueError:
+            return False
+        # One command may give a name with its domain, and another without.
+        excluded = {node.partition(".")[0] for node in job.excluded_nodes}
+        return bool(nodes) and all(str(node).partition(".")[0] in excluded for node in nodes)
 
     def _prepare_submit(self, job: JobSpec) -> Command | Rejected:
         """A command that the hook needs first may meet an outage, as the submit itself may."""

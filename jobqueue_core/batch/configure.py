@@ -95,6 +95,8 @@ def configure_pools(
         return {"default": _in_allocation(request, scheduler, keywords, config)}
     if not names:
         return {"default": _template(options, first_id, options.layers())}
+    if "scheduler_job" in names:
+        raise ConfigError("A pool cannot be named 'scheduler_job', since reports use that name.")
     if len(names) > MAX_POOLS:
         raise ConfigError(f"That is {len(names)} pools, and a cluster has at most {MAX_POOLS}.")
     ids = [first_id, *(new_pool_id() for _ in names[1:])]

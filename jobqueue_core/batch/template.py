@@ -172,6 +172,8 @@ def _policy_of(request: JobRequest, shape: Shape, written: dict[str, str]) -> Po
     return Policy(
         workers_per_job=shape.workers,
         cores_per_job=_cores_asked(request.spec, written),
+        gpus_per_job=request.spec.gpus * request.spec.nodes,
+        nodes_per_job=request.spec.effective.nodes,
         max_array_size=commands.max_array_size if arrays else 1,
         max_queued_jobs=commands.max_queued_jobs,
         can_poll=request.plugins.has("query_status"),

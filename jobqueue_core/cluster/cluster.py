@@ -394,6 +394,7 @@ class JobqueueCluster(ClusterWithTables):
             dashboard=self._dashboard,
             folder=lambda: pools[0].template.folder.local,
             fleets=[pool.fleet for pool in pools],
+            bill=self._setup.result().bill,
             workload=wiring.tasks.workload,
             somebody_waits=wiring.somebody_waits,
             operations={"pool_scaling": self._pool_scaling, "stop_adapting": stop_adapting},

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from distributed import Scheduler
 
+from jobqueue_core.fleet import Cause
 from jobqueue_core.results import Results
 from jobqueue_core.tasks import Tasks
 
@@ -22,6 +23,8 @@ class ClusterContext:
     log: Callable[[int, str], None]
     somebody_waits: Callable[[], bool]
     """Whether a call is waiting for workers."""
+    job_leaves: Callable[[str, Cause], None]
+    """Is told a job's key, and why its workers go."""
     before_step: Callable[[], None]
     after_step: Callable[[], None]
     close_cluster: Callable[[], object]

@@ -55,6 +55,8 @@ _TO_CANCEL_AND_CONFIRM = 25
 # Seconds that other commands wait for a file system, and after which it is said to hang.
 _SLOW_FILES, _HANGING_FILES = 2, 20
 _BETWEEN_LOOKS_FOR_SILENCE = 5
+# Seconds without a step, as while the user's code holds the GIL, after which new workers give up.
+_STALL = 20
 
 
 class Driver:
@@ -111,8 +113,12 @@ class Driver:
             self._commands.close()
 
     async def _decide_forever(self) -> None:
+        stepped_at = now()
         while True:
             self._woken.clear()
+            if now() - stepped_at >= _STALL:
+                self._fleet.stalled(now())
+            stepped_at = now()
             with self._errors_stop_the_pool():
                 self._step()
             timer = asyncio.get_running_loop().call_later(_TICK, self._woken.set)
@@ -155,6 +161,8 @@ class Driver:
         self._fleet.demand(self._context.results.demand(workload, busy=busy), now())
 
     def _carry_out(self, action: Action) -> None:
+        if isinstance(action, Drain | Evict):
+            self._context.job_leaves(action.key, action.cause)
         match action:
             case Drain() if self._departures.take(action):
                 self._spawn(self._drain(action.key))
@@ -228,6 +236,7 @@ class Driver:
         watch = SilenceWatch(self._context.scheduler, self.workers)
         while True:
             await asyncio.sleep(_BETWEEN_LOOKS_FOR_SILENCE)
+            watch.excuse(self._fleet.suspended_jobs())
             silences = await watch.unresponsive()
             self._fleet.unresponsive({key: now() - seconds for key, seconds in silences.items()})
 
@@ -258,6 +267,7 @@ class Driver:
             for file in files:
                 self._relocation.job_wrote()
                 if file.kind == "start":
+                    self._fleet.granted(file.key, file.cores, file.gpus)
                     self._fleet.started(file.key, file.number, now(), file.word, looked_at)
                 elif file.kind == "warning":
                     self._fleet.signalled(file.key, file.word, now())

@@ -18,7 +18,7 @@ from jobqueue_core.batch.template import JobTemplate
 from jobqueue_core.cluster.amounts import Amounts
 from jobqueue_core.cluster.context import ClusterContext
 from jobqueue_core.cluster.driver import Driver
-from jobqueue_core.fleet import MAX_JOBS, Fleet, Member, SharedTarget
+from jobqueue_core.fleet import MAX_JOBS, Fleet, Member, Nodes, SharedTarget
 from jobqueue_core.host.clock import now
 from jobqueue_core.host.executor import SerialExecutor
 from jobqueue_core.jobscript.script import Contact
@@ -38,10 +38,12 @@ _TO_READ_A_LOG = 10
 class Pool:
     """A job template, the fleet of its jobs, and the driver that serves that fleet."""
 
-    def __init__(self, name: str, template: JobTemplate, close_at_exit: Callable[[], bool]) -> None:
+    def __init__(
+        self, name: str, template: JobTemplate, nodes: Nodes, close_at_exit: Callable[[], bool]
+    ) -> None:
         self.name, self._template, self.shape = name, template, template.shape
         self._client: RecordedClient | None = None
-        self.fleet = Fleet(template.pool_id, template.policy)
+        self.fleet = Fleet(template.pool_id, template.policy, nodes)
         self.amounts = Amounts(template)
         self.contact = Contact()
         self.driver: Driver | None = None

@@ -17,6 +17,7 @@ from jobqueue_core.cluster.network import scheduler_keywords
 from jobqueue_core.cluster.pool import Pool
 from jobqueue_core.costs import Bill
 from jobqueue_core.detached import RunningCluster, handle_on_detached, options_if_detached
+from jobqueue_core.fleet import Nodes
 from jobqueue_core.host import transport
 from jobqueue_core.host.executor import SerialExecutor
 from jobqueue_core.options.schema import ClusterOptions
@@ -67,7 +68,8 @@ def _set_up(
     close_at_exit: Callable[[], bool],
 ) -> Setup:
     templates = configure_pools(scheduler, keywords, config, first_id)
-    pools = [Pool(name, template, close_at_exit) for name, template in templates.items()]
+    nodes = Nodes()
+    pools = [Pool(name, template, nodes, close_at_exit) for name, template in templates.items()]
     settings = pools[0].template.settings
     security, protocol = choose_security([pool.template.settings for pool in pools])
     arguments = scheduler_keywords(settings)

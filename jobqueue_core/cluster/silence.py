@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Iterable
 
 from distributed import Scheduler
 from distributed.scheduler import WorkerState
@@ -30,6 +31,8 @@ SILENCE = Feature(
 # Even in a large cluster, a worker sends a heartbeat every few seconds.
 _SILENT_AFTER = 15
 _ANSWER_WITHIN = 10
+# The longest silence, in seconds, that Dask gets to see of a suspended worker.
+_SUSPENDED_SHOWS_AS = 60
 
 
 class SilenceWatch:
@@ -39,6 +42,12 @@ class SilenceWatch:
         self._scheduler, self._workers = scheduler, workers
         self._nannies_answer: bool | None = None
         """Behind a firewall they never do, and their silence then means nothing."""
+
+    def excuse(self, keys: Iterable[str]) -> None:
+        """These jobs are suspended. Dask would drop their workers after five silent minutes."""
+        for key in keys:
+            for ws in self._workers.of_job(key):
+                ws.last_seen = max(ws.last_seen, time.time() - _SUSPENDED_SHOWS_AS)
 
     async def unresponsive(self) -> dict[str, float]:
         """For each job with a node that does not answer, the seconds since it was last heard."""

@@ -43,7 +43,9 @@ class Wiring(contextlib.ExitStack):
         self._address = advertised(scheduler.address, contact)
         pool_ids = [pool.template.pool_id for pool in pools]
         evidence_of = functools.partial(_evidence_of, pools)
-        self.tasks = Tasks(scheduler, features, pool_ids, evidence_of, warn)
+        self.tasks = Tasks(
+            scheduler, features, pool_ids, evidence_of, warn, setup.bill.ran_out_of_memory
+        )
         self.results = Results(
             scheduler,
             features,
@@ -67,6 +69,7 @@ class Wiring(contextlib.ExitStack):
             can_watch_silence=features.has(SILENCE),
             log=self._record,
             somebody_waits=self.somebody_waits,
+            job_leaves=setup.bill.job_leaves,
             before_step=functools.partial(setup.bill.give_allowances, self._record),
             after_step=self._review,
             close_cluster=close_cluster,

@@ -8,9 +8,11 @@ that `find_report` has it after a close or a crash.
 
 from typing import TYPE_CHECKING
 
+from jobqueue_core.costs.budget import SchedulerJob
+from jobqueue_core.costs.grants import grant_in
 from jobqueue_core.costs.history import Sample
 from jobqueue_core.costs.report import ClusterReport, PoolReport
-from jobqueue_core.costs.store import find_report, report_as_json
+from jobqueue_core.costs.store import find_report, report_as_json, settle_scheduler_job
 from jobqueue_core.lazy import on_first_use
 
 if TYPE_CHECKING:
@@ -18,4 +20,14 @@ if TYPE_CHECKING:
 else:
     __getattr__ = on_first_use(__name__, Bill="bill")
 
-__all__ = ["Bill", "ClusterReport", "PoolReport", "Sample", "find_report", "report_as_json"]
+__all__ = [
+    "Bill",
+    "ClusterReport",
+    "PoolReport",
+    "Sample",
+    "SchedulerJob",
+    "find_report",
+    "grant_in",
+    "report_as_json",
+    "settle_scheduler_job",
+]

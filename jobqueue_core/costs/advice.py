@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from jobqueue_core.costs.budget import SECONDS_PER_HOUR
 from jobqueue_core.costs.report import PoolReport
@@ -21,11 +23,25 @@ _OVERHEAD = 256 * _MIB
 _WORTH_CHANGING = 0.7
 # The walltime suggested is this multiple of the longest run, rounded up to these seconds.
 _WALLTIME_HEADROOM, _WALLTIME_STEP = 2, 600
+# After a job was killed for its memory or its time, this many times as much is suggested.
+_AFTER_A_KILL = 4
 # Core-hours below which idleness and the like are not worth a word.
 _NOTICEABLE = 0.05
 _MOSTLY_IDLE, _OFTEN_REPEATED = 0.5, 0.1
 # A worker that takes this many cores while all its threads have tasks is held back by the GIL.
 _ONE_CORE = 0.7, 1.2
+
+
+class Waste(enum.Enum):
+    """Why work was done twice, and what to do about it."""
+
+    WALLTIME = "jobs reached their walltime. Ask for a longer one"
+    MEMORY = "workers ran out of memory. Ask for more, or split the work into smaller tasks"
+    INTERRUPTION = "the site took jobs away. Use a queue that is not pre-empted, or shorter tasks"
+    BUDGET = "max_core_hours ended jobs. Set it higher from the start"
+    CRASH = "workers died. Their logs say why: see `jobqueue logs`"
+    NO_TIME_TO_MOVE = "jobs were given up while they had work. Scale down when they are idle"
+    RELEASED = "results were let go of and needed again. persist() those"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +56,11 @@ class Observations:
     spilled: int = 0
     """The most that any one worker had on disk."""
     deaths: int = 0
-    """Jobs that failed, and workers that died with tasks. Their true peak was never heard of."""
+    """Jobs that failed, and workers that left with tasks. Their true peak was never heard of."""
+    out_of_memory: bool = False
+    repeated_seconds: Mapping[Waste, float] = field(default_factory=dict)
+    cores_granted: int | None = None
+    """For each node, if that is more than was asked for."""
     walltime: float | None = None
     longest_run: float = 0
     adapts: bool = False
@@ -50,7 +70,13 @@ class Observations:
 def with_advice(report: PoolReport, observed: Observations) -> PoolReport:
     options: dict[str, tuple[str, str] | None] = {}
     if report.tasks >= _ENOUGH_TASKS or observed.task_seconds >= _ENOUGH_TASK_SECONDS:
-        options = {"memory": _memory(report, observed), "walltime": _walltime(observed)}
+        options = {
+            "memory": _less_memory(report, observed),
+            "walltime": _shorter_walltime(observed),
+        }
+    # One failure is enough to ask for more.
+    options["memory"] = _more_memory(report, observed) or options.get("memory")
+    options["walltime"] = _longer_walltime(observed) or options.get("walltime")
     found = {name: each for name, each in options.items() if each}
     lines = [f'{name}="{value}": {why}' for name, (value, why) in found.items()]
     return dataclasses.replace(
@@ -60,27 +86,58 @@ def with_advice(report: PoolReport, observed: Observations) -> PoolReport:
     )
 
 
-def _memory(report: PoolReport, observed: Observations) -> tuple[str, str] | None:
-    """Workers share a job's memory equally, so each needs what the largest did."""
-    if not report.memory or not observed.worker_peak:
+def _more_memory(report: PoolReport, observed: Observations) -> tuple[str, str] | None:
+    if not report.memory:
         return None
+    needed = _memory_for(observed)
+    if observed.out_of_memory:  # The peak that ended it was never measured.
+        why = f"a worker was killed for exceeding the job's {text.size(report.memory)}."
+        return _as_size(max(needed, _AFTER_A_KILL * report.memory)), why
     each = report.memory / observed.processes
-    per_worker = max((observed.worker_peak + observed.spilled) / _SPILLS_AT, _OVERHEAD)
-    needed = observed.processes * per_worker + _OVERHEAD
-    step = _GIB if needed > 2 * _GIB else _OVERHEAD
-    needed = math.ceil(needed / step) * step
-    value = f"{needed // _GIB}GiB" if needed % _GIB == 0 else f"{needed // _MIB}MiB"
-    why = f"a worker took at most {text.size(observed.worker_peak)} of its {text.size(int(each))}"
-    if observed.spilled:
-        why += f", and spilled {text.size(observed.spilled)} to disk"
-    if observed.spilled or observed.worker_peak >= _PAUSES_AT * each:
-        return (value, f"{why}.") if needed > report.memory else None
-    if needed <= _WORTH_CHANGING * report.memory and not observed.deaths:
-        return value, f"{why}."
+    if (observed.spilled or observed.worker_peak >= _PAUSES_AT * each) and needed > report.memory:
+        return _as_size(needed), _peak_in_words(report.memory, observed)
     return None
 
 
-def _walltime(observed: Observations) -> tuple[str, str] | None:
+def _less_memory(report: PoolReport, observed: Observations) -> tuple[str, str] | None:
+    if not report.memory or not observed.worker_peak or observed.deaths or observed.spilled:
+        return None
+    needed = _memory_for(observed)
+    if needed > _WORTH_CHANGING * report.memory:
+        return None
+    return _as_size(needed), _peak_in_words(report.memory, observed)
+
+
+def _memory_for(observed: Observations) -> int:
+    """Workers share a job's memory equally, so each needs what the largest did."""
+    per_worker = max((observed.worker_peak + observed.spilled) / _SPILLS_AT, _OVERHEAD)
+    needed = observed.processes * per_worker + _OVERHEAD
+    step = _GIB if needed > 2 * _GIB else _OVERHEAD
+    return math.ceil(needed / step) * step
+
+
+def _as_size(nbytes: int) -> str:
+    return f"{nbytes // _GIB}GiB" if nbytes % _GIB == 0 else f"{math.ceil(nbytes / _MIB)}MiB"
+
+
+def _peak_in_words(memory: int, observed: Observations) -> str:
+    each = text.size(memory // observed.processes)
+    words = f"a worker took at most {text.size(observed.worker_peak)} of its {each}"
+    if observed.spilled:
+        words += f", and spilled {text.size(observed.spilled)} to disk"
+    return f"{words}."
+
+
+def _longer_walltime(observed: Observations) -> tuple[str, str] | None:
+    lost = observed.repeated_seconds.get(Waste.WALLTIME, 0)
+    if not observed.walltime or not lost or lost < _OFTEN_REPEATED * observed.task_seconds:
+        return None
+    needed = math.ceil(_AFTER_A_KILL * observed.walltime / _WALLTIME_STEP) * _WALLTIME_STEP
+    why = f"{text.duration(lost)} of work was lost when jobs reached their walltime."
+    return f"{needed // 60}m", why
+
+
+def _shorter_walltime(observed: Observations) -> tuple[str, str] | None:
     """Only at the end, since until then any job may yet need all of its time."""
     needed = math.ceil(_WALLTIME_HEADROOM * observed.longest_run / _WALLTIME_STEP) * _WALLTIME_STEP
     if not observed.is_final or not 0 < needed <= _WORTH_CHANGING * (observed.walltime or 0):
@@ -90,10 +147,20 @@ def _walltime(observed: Observations) -> tuple[str, str] | None:
 
 
 def _remarks(report: PoolReport, observed: Observations) -> list[str]:
-    if report.core_hours < _NOTICEABLE:
-        return []
     lines = []
-    if report.idle_core_hours > _MOSTLY_IDLE * report.core_hours:
+    if report.repeated_core_hours > _OFTEN_REPEATED * report.core_hours:
+        repeated = text.percent(report.repeated_core_hours, report.core_hours)
+        by_cause = observed.repeated_seconds
+        cause = max(by_cause, key=by_cause.__getitem__, default=Waste.RELEASED)
+        lines.append(f"{repeated} of the time went on work that was done twice: {cause.value}.")
+    if observed.cores_granted and observed.threads:
+        lines.append(
+            f"Jobs were granted {observed.cores_granted} cores on each node, more than they asked "
+            f"for, and are billed for all. Use them with cores={observed.cores_granted}."
+        )
+    if report.core_hours < _NOTICEABLE:
+        return lines
+    if report.idle_core_hours > _MOSTLY_IDLE * report.core_hours and not observed.cores_granted:
         remedy = "Ask for fewer cores" if observed.adapts else "Use adapt(), or ask for fewer cores"
         idle = text.percent(report.idle_core_hours, report.core_hours)
         lines.append(f"{remedy}: they had no task for {idle} of the time.")
@@ -103,11 +170,5 @@ def _remarks(report: PoolReport, observed: Observations) -> list[str]:
         lines.append(
             f"Try processes={observed.processes * threads}: each worker's {threads} threads took "
             "about one core between them, as tasks that hold the GIL do."
-        )
-    if report.repeated_core_hours > _OFTEN_REPEATED * report.core_hours:
-        repeated = text.percent(report.repeated_core_hours, report.core_hours)
-        lines.append(
-            f"{repeated} of the time went on work that was done twice. See the warnings in "
-            "cluster.get_logs(), and persist() results that are needed again."
         )
     return lines

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
+import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -11,14 +12,16 @@ from distributed import Scheduler
 
 from jobqueue_core.batch.template import JobTemplate
 from jobqueue_core.costs import store
-from jobqueue_core.costs.advice import Observations, with_advice
-from jobqueue_core.costs.budget import SECONDS_PER_HOUR, Budget
+from jobqueue_core.costs.advice import Observations, Waste, with_advice
+from jobqueue_core.costs.budget import SECONDS_PER_HOUR, Budget, SchedulerJob
+from jobqueue_core.costs.grants import grant_in
 from jobqueue_core.costs.history import History, Sample
-from jobqueue_core.costs.meter import METERING, Meter
-from jobqueue_core.costs.report import ClusterReport, PoolReport
+from jobqueue_core.costs.meter import METERING, Ending, Meter
+from jobqueue_core.costs.report import SCHEDULER_JOB, ClusterReport, PoolReport
+from jobqueue_core.costs.worker_metrics import own_peak_memory
 from jobqueue_core.dask_features import Features
 from jobqueue_core.errors import ConfigError, abbreviated
-from jobqueue_core.fleet import Fleet
+from jobqueue_core.fleet import Cause, Fleet
 from jobqueue_core.host.clock import now
 from jobqueue_core.host.executor import SerialExecutor
 from jobqueue_core.options.fields import Limit, convert
@@ -29,6 +32,13 @@ _BETWEEN_READINGS = 1
 _SAVE_FRACTION, _FASTEST_SAVE, _SLOWEST_SAVE = 0.02, 2, 60
 # Seconds that a close waits for the last save.
 _TO_SAVE = 2
+_WASTE_BY_CAUSE = {
+    None: Waste.RELEASED,
+    Cause.WALLTIME: Waste.WALLTIME,
+    Cause.INTERRUPTION: Waste.INTERRUPTION,
+    Cause.BUDGET: Waste.BUDGET,
+    Cause.FAULT: Waste.CRASH,
+}
 
 
 class Pool(Protocol):
@@ -59,7 +69,7 @@ class Bill:
         self._files: SerialExecutor | None = None
         self._saving: asyncio.Future[None] | None = None
         self._saved_at = -math.inf
-        self._is_saved = True
+        self._is_saved, self._spent = True, 0.0
         self._final: ClusterReport | None = None
 
     async def start(self, scheduler: Scheduler, features: Features) -> None:
@@ -84,6 +94,21 @@ class Bill:
         for report in self._budget.review(now()):
             log(report.level, report.message)
 
+    def count_scheduler_job(self, job: SchedulerJob) -> None:
+        self._budget.scheduler_job = job
+
+    def ends_scheduler_job(self) -> bool:
+        return self._budget.ends_scheduler_job(now())
+
+    def job_leaves(self, key: str, cause: Cause) -> None:
+        if ending := self._meter.endings.get(key):
+            ending.cause = cause
+
+    def ran_out_of_memory(self, key: str) -> None:
+        self._meter.readings[key.partition("-")[0]].out_of_memory = True
+        if ending := self._meter.endings.get(key):
+            ending.out_of_memory = True
+
     def core_hours_of(self, pool: Pool) -> float:
         return pool.fleet.spending(now()).core_seconds / SECONDS_PER_HOUR
 
@@ -91,8 +116,10 @@ class Bill:
         if now() - self._read_at < _BETWEEN_READINGS:
             return
         self._read()
-        if any(pool.fleet.summary().live_jobs for pool in self._pools):
-            self._is_saved = False
+        spent = sum(map(self.core_hours_of, self._pools))  # It may change after a job has ended.
+        has_jobs = any(pool.fleet.summary().live_jobs for pool in self._pools)
+        if has_jobs or self._budget.scheduler_job or spent != self._spent:
+            self._is_saved, self._spent = False, spent
         pause = max(_FASTEST_SAVE, min(_SAVE_FRACTION * (now() - self._started_at), _SLOWEST_SAVE))
         is_writing = self._saving is not None and not self._saving.done()
         if not self._is_saved and not is_writing and now() - self._saved_at >= pause:
@@ -114,8 +141,11 @@ class Bill:
         seconds, self._read_at = now() - self._read_at, now()
         held = busy = 0.0
         for pool in self._pools:
-            cores = pool.fleet.spending(now()).cores_running
-            threads = self._meter.readings[pool.template.pool_id].busy_threads
+            readings = self._meter.readings[pool.template.pool_id]
+            while readings.grants:  # The job's status file may be late, or never come.
+                key, granted = readings.grants.popitem()
+                pool.fleet.granted(key, *grant_in(granted))
+            cores, threads = pool.fleet.spending(now()).cores_running, readings.busy_threads
             in_use = min(cores, threads * _cores_per_thread(pool))
             self._busy_core_seconds[pool] += seconds * in_use
             held, busy = held + cores, busy + in_use
@@ -133,6 +163,19 @@ class Bill:
         return self._saving
 
     def _report(self, name: str, state: str) -> ClusterReport:
+        pools = {pool.name: self._pool_report(pool, state == "closed") for pool in self._pools}
+        if own := self._budget.scheduler_job:
+            hours = (now() - own.started_at) / SECONDS_PER_HOUR
+            pools[SCHEDULER_JOB] = PoolReport(
+                jobs_submitted=1,
+                jobs_started=1,
+                core_hours=own.cores * hours,
+                gpu_hours=own.gpus * hours,
+                queue_seconds=own.queue_seconds,
+                longest_queue_seconds=own.queue_seconds,
+                cpu_hours=time.process_time() / SECONDS_PER_HOUR,
+                peak_memory=own_peak_memory(),
+            )
         return ClusterReport(
             name=name,
             id=self._pools[0].template.pool_id,
@@ -140,52 +183,64 @@ class Bill:
             started_at=self._started_at,
             as_of=now(),
             max_core_hours=self.limit,
-            pools={pool.name: self._pool_report(pool, state == "closed") for pool in self._pools},
+            pools=pools,
             history=self._history.samples,
         )
 
     def _pool_report(self, pool: Pool, is_final: bool) -> PoolReport:
         job, policy, usage = pool.template.spec, pool.template.policy, pool.fleet.usage(now())
-        readings = self._meter.readings[pool.template.pool_id]
-        job_hours = usage.seconds_run / SECONDS_PER_HOUR
-        core_hours = job_hours * policy.cores_per_job
-        repeated_core_seconds = readings.repeated_seconds * _cores_per_thread(pool)
+        readings, shape = self._meter.readings[pool.template.pool_id], pool.template.shape
+        core_hours = usage.core_seconds / SECONDS_PER_HOUR
+        repeated_seconds: dict[Waste, float] = dict.fromkeys(Waste, 0)
+        for ending, seconds in list(readings.repeated_seconds.items()):
+            repeated_seconds[_waste_of(ending)] += seconds
+        repeated_core_seconds = sum(repeated_seconds.values()) * _cores_per_thread(pool)
         asked = None if "memory" in job.user_settings else job.memory
         report = PoolReport(
             jobs_submitted=usage.submitted,
             jobs_started=usage.started,
             jobs_failed=usage.failed,
             core_hours=core_hours,
-            gpu_hours=job_hours * job.gpus * job.nodes,
+            gpu_hours=usage.gpu_seconds / SECONDS_PER_HOUR,
             queue_seconds=usage.seconds_queued / max(1, usage.submitted),
             longest_queue_seconds=usage.longest_wait,
             cpu_hours=readings.cpu_seconds / SECONDS_PER_HOUR,
             idle_core_hours=max(0, core_hours - self._busy_core_seconds[pool] / SECONDS_PER_HOUR),
-            peak_memory=readings.job_peak // job.nodes or None,
-            memory=int(asked or readings.worker_limit * pool.template.shape.processes) or None,
+            peak_memory=readings.job_peak or None,
+            memory=int(asked or readings.worker_limit * shape.processes) or None,
             tasks=readings.tasks,
+            failed_tasks=readings.failed_tasks,
             repeated_tasks=readings.repeated_tasks,
             repeated_core_hours=repeated_core_seconds / SECONDS_PER_HOUR,
         )
+        granted = pool.fleet.spending(now()).cores_per_job
         observed = Observations(
-            processes=pool.template.shape.processes,
-            threads=pool.template.shape.threads,
+            processes=shape.processes,
+            threads=shape.threads,
             task_seconds=readings.task_seconds,
             worker_peak=readings.worker_peak,
             spilled=readings.spilled,
             deaths=readings.deaths + usage.failed,
+            out_of_memory=readings.out_of_memory,
+            repeated_seconds=repeated_seconds,
             walltime=policy.walltime,
             longest_run=usage.longest_run,
+            cores_granted=granted // shape.nodes if granted > policy.cores_per_job else None,
             adapts=pool in self._has_adapted,
             is_final=is_final,
         )
         return with_advice(report, observed)
 
 
+def _waste_of(ending: Ending) -> Waste:
+    if ending.out_of_memory:
+        return Waste.MEMORY
+    return _WASTE_BY_CAUSE.get(ending.cause, Waste.NO_TIME_TO_MOVE)
+
+
 def _cores_per_thread(pool: Pool) -> float:
-    threads = pool.template.shape.threads
-    return (
-        pool.template.policy.cores_per_job / (pool.template.shape.workers * threads)
-        if threads
-        else 1
-    )
+    """Of those that it asked for. Cores that the site adds have no thread, and are idle."""
+    shape = pool.template.shape
+    if not shape.threads:
+        return 1
+    return pool.template.policy.cores_per_job / (shape.workers * shape.threads)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
@@ -13,13 +14,13 @@ from distributed.scheduler import WorkerState
 
 from jobqueue_core.costs import worker_metrics
 from jobqueue_core.dask_features import Feature
-from jobqueue_core.fleet import key_in
+from jobqueue_core.fleet import Cause, key_in
 from jobqueue_core.on_nodes import add_worker_plugin
 
 METERING = Feature(
     "the report lacks tasks, CPU use and memory",
     {
-        "distributed:Scheduler.register_worker_plugin": "Has each worker send two more metrics.",
+        "distributed:Scheduler.register_worker_plugin": "Has each worker send more metrics.",
         "distributed.scheduler:WorkerState.metrics": "Where they arrive.",
         "distributed.scheduler:WorkerState.executing": "How long the tasks in hand have run.",
     },
@@ -36,16 +37,30 @@ class Readings:
     """At the latest reading."""
     cpu_seconds: float = 0
     tasks: int = 0
+    failed_tasks: int = 0
     task_seconds: float = 0
     repeated_tasks: int = 0
-    repeated_seconds: float = 0
+    repeated_seconds: dict[Ending, float] = field(default_factory=dict)
+    """By what took the earlier run, or its result, away."""
     worker_limit: int = 0
     worker_peak: int = 0
     job_peak: int = 0
-    """The peaks of one job's workers, added up."""
+    """The peaks of all processes of one job on one node, added up."""
     spilled: int = 0
     deaths: int = 0
-    """Workers that went unasked while they had tasks."""
+    """Workers that went while they had tasks, whose peak is therefore unknown."""
+    out_of_memory: bool = False
+    grants: dict[str, str] = field(default_factory=dict)
+    """By key, what jobs have said of their size since this was last emptied."""
+
+
+@dataclass(eq=False)
+class Ending:
+    """Why a job's workers went. That may be known only after their work has been done again."""
+
+    cause: Cause | None = None
+    """None stands for a result that Dask let go of."""
+    out_of_memory: bool = False
 
 
 @dataclass
@@ -55,7 +70,10 @@ class _Watched:
     state: WorkerState
     readings: Readings
     job: str
+    ending: Ending
     cpu_seconds: float = 0
+    peak: int = 0
+    helpers: int | None = None
     executing: dict[Key, float] = field(default_factory=dict)
 
 
@@ -64,10 +82,14 @@ class Meter(SchedulerPlugin):
 
     def __init__(self, pool_ids: Iterable[str]) -> None:
         self.readings = {pool_id: Readings() for pool_id in pool_ids}
+        self.endings: WeakValueDictionary[str, Ending] = WeakValueDictionary()
+        """By job's key, for as long as anything may come to be counted against it."""
         self._watched: dict[str, _Watched] = {}
-        self._done: set[Key] = set()
-        self._cut_short: dict[Key, list[tuple[Readings, float]]] = {}
-        """The runs that a task lost. They count as repeated once it has finished."""
+        self._done: dict[Key, Ending] = {}
+        """For each task that has finished, what a second run would be put down to."""
+        self._released = Ending()
+        self._cut_short: dict[Key, list[tuple[_Watched, float]]] = {}
+        """The runs that a task lost. They count as repeated once it has finished or failed."""
 
     async def install(self, scheduler: Scheduler) -> None:
         scheduler.add_plugin(self, name="jobqueue-meter")
@@ -76,59 +98,90 @@ class Meter(SchedulerPlugin):
     def read(self) -> None:
         for readings in self.readings.values():
             readings.busy_threads = 0
-        job_peaks: dict[str, int] = {}
         for watched in self._watched.values():
-            ws, readings = watched.state, watched.readings
-            job_peaks[watched.job] = job_peaks.get(watched.job, 0) + _read_heartbeat(watched)
-            readings.job_peak = max(readings.job_peak, job_peaks[watched.job])
-            readings.busy_threads += min(len(ws.processing), ws.nthreads)
+            ws = watched.state
+            _read_heartbeat(watched)
+            watched.readings.busy_threads += min(len(ws.processing), ws.nthreads)
             watched.executing = {ts.key: seconds for ts, seconds in ws.executing.items()}
+        _add_up_jobs(self._watched.values())
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         ws = scheduler.workers[worker]
         if readings := self.readings.get(str(ws.name).partition("-")[0]):
-            self._watched[worker] = _Watched(ws, readings, key_in(str(ws.name)))
+            job = key_in(str(ws.name))
+            ending = self.endings.setdefault(job, Ending(Cause.FAULT))
+            self._watched[worker] = _Watched(ws, readings, job, ending)
             readings.worker_limit = ws.memory_limit or 0
 
     def log_event(self, topic: str, msg: Any) -> None:
-        """Only the event of a removal says which tasks the worker had."""
-        watched = self._watched.get(topic)
-        if watched and isinstance(msg, dict) and (tasks := msg.get("processing-tasks")):
-            if not msg.get("expected"):
-                watched.readings.deaths += 1
-            for key in watched.executing.keys() & tasks:
-                run = watched.readings, watched.executing[key]
-                self._cut_short.setdefault(key, []).append(run)
+        if not isinstance(msg, dict):
+            return
+        if topic == worker_metrics.METRIC and (watched := self._watched.get(msg.get("worker", ""))):
+            _take_figures(watched, msg)
+        elif (watched := self._watched.get(topic)) and msg.get("action") == "remove-worker":
+            # Only this event says which tasks and results the worker had.
+            tasks = msg.get("processing-tasks", ())
+            cut_short = watched.executing.keys() & tasks
+            watched.readings.deaths += bool(cut_short or (tasks and not msg.get("expected")))
+            for key in cut_short:
+                self._cut_short.setdefault(key, []).append((watched, watched.executing[key]))
+            for key in self._done.keys() & msg.get("lost-computed-tasks", ()):
+                self._done[key] = watched.ending
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **details: Any) -> None:
-        if watched := self._watched.pop(worker, None):
-            watched.readings.job_peak = max(watched.readings.job_peak, _read_heartbeat(watched))
+        if watched := self._watched.get(worker):
+            _read_heartbeat(watched)
+            _add_up_jobs(each for each in self._watched.values() if each.job == watched.job)
+            del self._watched[worker]
 
     def transition(self, key: Key, start: str, finish: str, *args: Any, **details: Any) -> None:
         if finish == "forgotten":
-            self._done.discard(key)
+            self._done.pop(key, None)
             self._cut_short.pop(key, None)
-        elif finish == "memory" and (watched := self._watched.get(details.get("worker", ""))):
+        if finish not in ("memory", "erred"):
+            return
+        watched, wasted = self._watched.get(details.get("worker", "")), self._cut_short.pop(key, [])
+        for where, seconds in wasted:
+            _count_repeat(where.readings, where.ending, seconds)
+        if finish == "erred" and (watched or wasted):  # Not one that only depends on a failed one.
+            (watched or wasted[-1][0]).readings.failed_tasks += 1
+        elif watched:
             steps = details.get("startstops", ())
             seconds = sum(s["stop"] - s["start"] for s in steps if s["action"] == "compute")
             watched.readings.tasks += 1
             watched.readings.task_seconds += seconds
-            wasted = self._cut_short.pop(key, [])
             if key in self._done:
-                wasted.append((watched.readings, seconds))
-            self._done.add(key)
-            for readings, lost in wasted:
-                readings.repeated_tasks += 1
-                readings.repeated_seconds += lost
+                _count_repeat(watched.readings, self._done[key], seconds)
+            self._done[key] = self._released
 
 
-def _read_heartbeat(watched: _Watched) -> int:
-    """Add what is new to its pool's totals, and return its peak of memory."""
+def _count_repeat(readings: Readings, ending: Ending, seconds: float) -> None:
+    readings.repeated_tasks += 1
+    readings.repeated_seconds[ending] = readings.repeated_seconds.get(ending, 0) + seconds
+
+
+def _read_heartbeat(watched: _Watched) -> None:
     metrics, readings = watched.state.metrics, watched.readings
-    cpu_seconds = metrics.get(worker_metrics.CPU_SECONDS, watched.cpu_seconds)
-    readings.cpu_seconds += cpu_seconds - watched.cpu_seconds
-    watched.cpu_seconds = cpu_seconds
-    peak: int = metrics.get(worker_metrics.PEAK_MEMORY, 0)
-    readings.worker_peak = max(readings.worker_peak, peak)
     readings.spilled = max(readings.spilled, metrics.get("spilled_bytes", {}).get("memory", 0))
-    return peak
+    if figures := metrics.get(worker_metrics.METRIC):
+        _take_figures(watched, figures)
+
+
+def _take_figures(watched: _Watched, figures: Mapping[str, Any]) -> None:
+    """Add what is new to its pool's totals. They may be older than the last."""
+    readings = watched.readings
+    if watched.helpers is None:
+        readings.grants[watched.job] = figures["granted"]
+    readings.cpu_seconds += max(0, figures["cpu_seconds"] - watched.cpu_seconds)
+    watched.cpu_seconds = max(watched.cpu_seconds, figures["cpu_seconds"])
+    watched.peak, watched.helpers = max(watched.peak, figures["peak"]), figures["helpers"]
+    readings.worker_peak = max(readings.worker_peak, watched.peak)
+
+
+def _add_up_jobs(workers: Iterable[_Watched]) -> None:
+    """The workers of a job on one node share their nanny's process and their fork server."""
+    totals: dict[tuple[str, str], int] = {}
+    for each in workers:
+        place = each.job, each.state.host
+        totals[place] = totals.get(place, each.helpers or 0) + each.peak
+        each.readings.job_peak = max(each.readings.job_peak, totals[place])

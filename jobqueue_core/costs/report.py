@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from jobqueue_core.costs.history import Plot, Sample, plot_of
 from jobqueue_core.views import html, text
 
+SCHEDULER_JOB = "scheduler_job"
+"""The name, among the pools, of the job that the cluster itself runs in."""
+
 _NOT_ENOUGH = "Nothing to change, or not yet enough to go on."
 
 
@@ -20,7 +23,7 @@ class PoolReport:
     jobs_failed: int = 0
     """Those that could not start, crashed, or were pre-empted without time to drain."""
     core_hours: float = 0
-    """What its jobs have held."""
+    """The cores that its jobs were granted, times the hours that they held them."""
     gpu_hours: float = 0
     queue_seconds: float = 0
     """The mean over all jobs, including those that still wait or were cancelled first."""
@@ -30,11 +33,13 @@ class PoolReport:
     idle_core_hours: float = 0
     """Held, but with no task to run. It includes the start and the end of each job."""
     peak_memory: int | None = None
-    """The peaks of one job's workers, added up."""
+    """The peaks of one job's processes added up, with the programs that tasks start."""
     memory: int | None = None
     """What was asked for, or else what the workers were given."""
     tasks: int = 0
     """How many finished."""
+    failed_tasks: int = 0
+    """How many raised an error, or were given up. Those that depend on them are not counted."""
     repeated_tasks: int = 0
     """Task runs that were repeated, because a worker ended or a result was lost."""
     repeated_core_hours: float = 0
@@ -62,7 +67,8 @@ class PoolReport:
             "CPU use": f"{self.cpu_use:.0%} of the cores held",
             "Peak memory": memory if self.peak_memory else "unknown",
             "Idle": f"{idle} core-hours ({text.percent(self.idle_core_hours, self.core_hours)})",
-            "Done twice": f"{self.repeated_tasks} of {self.tasks} tasks, {repeated} core-hours",
+            "Tasks": f"{self.tasks} finished, {self.failed_tasks} failed",
+            "Done twice": f"{self.repeated_tasks} runs, {repeated} core-hours",
         }
 
 
@@ -78,7 +84,10 @@ class ClusterReport:
     as_of: float
     max_core_hours: float | None
     pools: dict[str, PoolReport]
-    """By name. A cluster without named pools has one, ``"default"``."""
+    """By name. A cluster without named pools has one, ``"default"``.
+
+    The job that the cluster itself runs in, if any, is listed as ``"scheduler_job"``.
+    """
     history: tuple[Sample, ...] = ()
 
     @property
@@ -91,7 +100,9 @@ class ClusterReport:
 
     @property
     def peak_memory(self) -> int | None:
-        return max((pool.peak_memory or 0 for pool in self.pools.values()), default=0) or None
+        """The largest of any job of workers."""
+        pools = (pool for name, pool in self.pools.items() if name != SCHEDULER_JOB)
+        return max((pool.peak_memory or 0 for pool in pools), default=0) or None
 
     @property
     def headline(self) -> str:

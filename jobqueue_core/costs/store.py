@@ -13,10 +13,11 @@ import time
 from pathlib import Path
 from typing import Any
 
+from jobqueue_core.costs.budget import SECONDS_PER_HOUR
 from jobqueue_core.costs.history import Sample
-from jobqueue_core.costs.report import ClusterReport, PoolReport
+from jobqueue_core.costs.report import SCHEDULER_JOB, ClusterReport, PoolReport
 from jobqueue_core.errors import JobqueueError, suggest
-from jobqueue_core.host.folder import LOGS_KEPT, state_home, write_private
+from jobqueue_core.host.folder import LOGS_KEPT, is_gone, state_home, write_private
 from jobqueue_core.recovery.ledger import Ledger
 
 FORMAT = 1
@@ -39,11 +40,21 @@ def save(report: ClusterReport, where: Path) -> None:
         write_private(where / f"{report.id}.json", json.dumps(report_as_json(report)).encode())
 
 
+def settle_scheduler_job(report_id: str, seconds: float, cores: int, gpus: int) -> None:
+    """A cluster's last report is written before the job that it runs in has ended."""
+    with contextlib.suppress(JobqueueError, KeyError):
+        report, hours = _load(folder() / f"{report_id}.json"), seconds / SECONDS_PER_HOUR
+        report.pools[SCHEDULER_JOB] = dataclasses.replace(
+            report.pools[SCHEDULER_JOB], core_hours=cores * hours, gpu_hours=gpus * hours
+        )
+        save(report, folder())
+
+
 def prune(where: Path) -> None:
     too_old = time.time() - LOGS_KEPT.total_seconds()
     for path in where.glob("*.json"):
         with contextlib.suppress(OSError):
-            if path.stat().st_mtime < too_old and not Ledger.of(path.stem).path.exists():
+            if path.stat().st_mtime < too_old and is_gone(Ledger.of(path.stem).path):
                 path.unlink()
 
 
@@ -96,6 +107,6 @@ def _as_it_stands(report: ClusterReport) -> ClusterReport:
         return report
     try:
         state = _STATE_BY_OWNER[Ledger.of(report.id).owner()]
-    except JobqueueError:  # The watchdog has removed the ledger.
-        state = "crashed"
+    except JobqueueError:  # The watchdog may have removed the ledger.
+        state = "crashed" if is_gone(Ledger.of(report.id).path / "cluster.json") else "unknown"
     return dataclasses.replace(report, state=state)

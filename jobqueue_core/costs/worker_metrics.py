@@ -1,30 +1,56 @@
 """A worker plugin. It is sent as text, and runs where only Dask may be installed.
 
-Dask's own metrics are samples, which would miss a short peak of memory. These are the kernel's.
+Dask's own metrics are samples of one process, which miss a short peak of memory and all programs
+that tasks start. These are the kernel's own peaks.
 """
 
+import contextlib
+import multiprocessing
+import os
+import re
 import resource
 import sys
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from distributed import WorkerPlugin
 
-CPU_SECONDS, PEAK_MEMORY = "jobqueue_cpu_seconds", "jobqueue_peak_memory"
+METRIC = "jobqueue"
 _BYTES_PER_UNIT = 1 if sys.platform == "darwin" else 1024
+# A peak that has grown by this factor is sent at once.
+_WORTH_SENDING = 1.05
 
 
 class UsageMetrics(WorkerPlugin):
-    """Adds two numbers to each heartbeat. They include the subprocesses that have ended."""
+    """Adds its figures to each heartbeat."""
 
     def setup(self, worker: Any) -> None:
-        worker.metrics |= {CPU_SECONDS: _cpu_seconds, PEAK_MEMORY: _peak_memory}
+        self._worker, self._peak = worker, 0
+        nanny = multiprocessing.parent_process()
+        helpers = {nanny.pid, os.getppid()} if nanny else set()  # The second is any fork server.
+        self._constants = {
+            "helpers": sum(map(_peak_of, helpers)),
+            "granted": os.environ.get("JOBQUEUE_GRANTED", ""),
+        }
+        worker.metrics[METRIC] = self._figures
+
+    def transition(self, key: Any, start: str, finish: str, **details: Any) -> None:
+        """The cluster may close before the next heartbeat. This overtakes the task's result."""
+        is_end = start in ("executing", "long-running")
+        if is_end and own_peak_memory() > _WORTH_SENDING * self._peak:
+            self._worker.log_event(METRIC, self._figures(self._worker))
+
+    def _figures(self, worker: object) -> dict[str, Any]:
+        own, ended = _own_and_childrens()
+        running = own.ru_maxrss * _BYTES_PER_UNIT + sum(map(_peak_of, _descendants(os.getpid())))
+        self._peak = max(self._peak, running, own_peak_memory())
+        cpu_seconds = sum(usage.ru_utime + usage.ru_stime for usage in (own, ended))
+        return {"cpu_seconds": cpu_seconds, "peak": self._peak, **self._constants}
 
 
-def _cpu_seconds(worker: object) -> float:
-    return sum(usage.ru_utime + usage.ru_stime for usage in _own_and_childrens())
-
-
-def _peak_memory(worker: object) -> int:
+def own_peak_memory() -> int:
+    """Of this process, with the largest of its children that has ended."""
     own, child = (usage.ru_maxrss * _BYTES_PER_UNIT for usage in _own_and_childrens())
     # Even the smallest child starts out as large as its parent, so only a larger one is news.
     return own + child if child > own else own
@@ -32,3 +58,22 @@ def _peak_memory(worker: object) -> int:
 
 def _own_and_childrens() -> list[resource.struct_rusage]:
     return [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+
+
+def _descendants(pid: int) -> Iterator[int]:
+    """psutil would visit every process of the node, at each heartbeat of each worker."""
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with contextlib.suppress(OSError):
+                for child in map(
+                    int, Path(f"/proc/{pid}/task/{thread}/children").read_text().split()
+                ):
+                    yield child
+                    yield from _descendants(child)
+
+
+def _peak_of(pid: int | None) -> int:
+    with contextlib.suppress(OSError):
+        if peak := re.search(rb"VmHWM:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_bytes()):
+            return int(peak[1]) * 1024
+    return 0

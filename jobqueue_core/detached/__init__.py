@@ -11,6 +11,7 @@ done over there, by ``over_ssh.py``.
 
 from typing import TYPE_CHECKING
 
+from jobqueue_core.detached.claims import held_by_this_process
 from jobqueue_core.detached.listing import scheduler_jobs
 from jobqueue_core.detached.monitor import run_monitor
 from jobqueue_core.detached.over_ssh import answer_over_ssh
@@ -41,6 +42,7 @@ __all__ = [
     "answer_over_ssh",
     "discover",
     "handle_on_detached",
+    "held_by_this_process",
     "is_users_connection",
     "options_if_detached",
     "place_of",

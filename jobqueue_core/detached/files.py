@@ -8,21 +8,25 @@ from __future__ import annotations
 
 import contextlib
 import enum
-import fcntl
 import json
 import os
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
 from jobqueue_core import errors
-from jobqueue_core.errors import JobqueueError
-from jobqueue_core.host.folder import make_private_folder, state_home, write_private
+from jobqueue_core.errors import JobqueueError, may_pass
+from jobqueue_core.host.folder import is_gone, make_private_folder, state_home, write_private
+
+_Value = TypeVar("_Value")
 
 _LOG_LINES_SHOWN = 20
+# Seconds between the attempts to read a file, after an error that may pass.
+_PAUSES = (0.05, 0.2, 1, 2)
 
 
 class Record(enum.Enum):
@@ -37,7 +41,9 @@ class Record(enum.Enum):
     OWNER = "owner"
     """By the owner, before it makes a ledger: its ``host`` and ``pid``."""
     CONTACT = "contact"
-    """By the owner, while it serves: ``address``, ``host``, key files and ``warnings``."""
+    """By the owner, while it serves: ``address``, ``host``, key files, ``warnings``..."""
+    SPARE = "spare"
+    """By the caller: an empty record, which is renamed to make the next."""
     STOP = "stop"
     """By anyone: a request to end."""
     ENDING = "ending"
@@ -75,13 +81,30 @@ class ClusterFiles:
             make_private_folder(self.path)
 
     def read(self, record: Record) -> dict[str, Any] | None:
+        """None if there is none, or it is damaged. Raises `OSError` if that cannot be told."""
         try:
-            return dict(json.loads(self._file(record).read_bytes()))
-        except (OSError, ValueError, TypeError):
+            return dict(json.loads(_patiently(self._file(record).read_bytes)))
+        except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
             return None
 
     def has(self, record: Record) -> bool:
-        return os.path.exists(self._file(record))
+        """Raises `OSError` if that cannot be told."""
+        try:
+            _patiently(self._file(record).stat)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return True
+
+    def lacks(self, record: Record) -> bool:
+        """Only for certain. If the whole folder is missing, its file system may only be away."""
+        return is_gone(self._file(record)) and os.path.isdir(self.path)
+
+    def ask_to_stop(self) -> None:
+        """It takes no room on the disk, which may be full."""
+        try:
+            self._file(Record.SPARE).rename(self._file(Record.STOP))
+        except FileNotFoundError:
+            self._file(Record.STOP).touch(0o600)
 
     def write(self, record: Record, content: Mapping[str, Any]) -> None:
         write_private(self._file(record), json.dumps(content).encode())
@@ -110,28 +133,19 @@ class ClusterFiles:
                 return "\n    ".join([f"\nThe end of {self.log}:", *lines])
         return ""
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Callers take turns, so that only one of two that race starts the cluster."""
-        with (self.path / "callers.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
-
-    @contextlib.contextmanager
-    def process_lock(self) -> Iterator[IO[str] | None]:
-        """The lock that the background process holds for life, or None if one holds it now.
-
-        Unlike a process id, it can be checked from another login node. Use it while `locked`.
-        """
-        with (self.path / "process.lock").open("a+") as lock:
-            taken = None
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                taken = lock
-            yield taken
-
     def _file(self, record: Record) -> Path:
         return self.path / f"{record.value}.json"
+
+
+def _patiently(read: Callable[[], _Value]) -> _Value:
+    for pause in _PAUSES:
+        try:
+            return read()
+        except OSError as error:
+            if not may_pass(error):
+                raise
+        time.sleep(pause)
+    return read()
 
 
 def error_named(name: str, message: str) -> JobqueueError:

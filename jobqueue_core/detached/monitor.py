@@ -10,10 +10,9 @@ from __future__ import annotations
 import contextlib
 import logging
 import math
-import os
 import shlex
-import sys
 import time
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,9 @@ from jobqueue_core.batch.client import BatchClient
 from jobqueue_core.batch.configure import configure_scheduler_job, new_pool_id
 from jobqueue_core.batch.explain import with_log
 from jobqueue_core.batch.user_options import UserOptions
+from jobqueue_core.costs import settle_scheduler_job
 from jobqueue_core.detached import order
+from jobqueue_core.detached.claims import held_by_this_process
 from jobqueue_core.detached.files import ClusterFiles, Record
 from jobqueue_core.detached.on_this_host import OnThisHost
 from jobqueue_core.errors import JobFailedError, JobqueueError, SubmitError
@@ -74,7 +75,9 @@ class Monitor:
         if self._files.has(Record.JOB):  # An earlier monitor died as it submitted.
             answer = self._client.search(job.tag, 1)
         else:
-            self._note(scheduler=template.plugins.name, walltime=template.policy.walltime)
+            policy = template.policy
+            asked = [policy.cores_per_job, policy.gpus_per_job]
+            self._note(scheduler=template.plugins.name, walltime=policy.walltime, asked=asked)
             template.folder.create(job.log_directory)
             template.folder.write(template.folder.script(job.tag), self._script_of(job), 0o700)
             answer = self._client.submit(job.tag, 1)
@@ -98,18 +101,22 @@ class Monitor:
         """Until the cluster ends or is to. Raises if the job ends first."""
         files, policy = self._files, self._template.policy
         next_poll = time.monotonic() + _FIRST_POLL
-        while files.has(Record.ORDER) and not files.has(Record.STOP):
-            self._read_status_files()
-            serves = files.has(Record.CONTACT)
-            if self._exit_code is not None:
-                raise self._failure(f"exited with code {self._exit_code}")
-            if time.monotonic() >= next_poll:
-                self._judge(self._status(), serves=serves)
-                pause = max(policy.poll_interval, _POLL_WHILE_SERVING if serves else 0)
-                next_poll = time.monotonic() + pause
-            running_for = time.monotonic() - self._running_since
-            if running_for > policy.startup_timeout and not files.has(Record.OWNER):
-                raise self._failure("did not start the cluster within startup_timeout")
+        while True:
+            with contextlib.suppress(OSError):  # What could not be read is asked for again.
+                if files.lacks(Record.ORDER) or files.has(Record.STOP):
+                    return
+                self._read_status_files()
+                if contact := files.read(Record.CONTACT):
+                    self._note(report=contact.get("report"))
+                if self._exit_code is not None:
+                    raise self._failure(f"exited with code {self._exit_code}")
+                if time.monotonic() >= next_poll:
+                    self._judge(self._status(), serves=bool(contact))
+                    pause = max(policy.poll_interval, _POLL_WHILE_SERVING if contact else 0)
+                    next_poll = time.monotonic() + pause
+                running_for = time.monotonic() - self._running_since
+                if running_for > policy.startup_timeout and files.lacks(Record.OWNER):
+                    raise self._failure("did not start the cluster within startup_timeout")
             time.sleep(_TICK)
 
     def _read_status_files(self) -> None:
@@ -121,6 +128,7 @@ class Monitor:
             if file.kind == "start":
                 self._running_since = min(self._running_since, time.monotonic())
                 self._note(started_at=file.number, state="running")
+                self._note(queue_seconds=time.time() - self._known.get("submitted_at", time.time()))
             elif file.kind == "exit":
                 self._exit_code = file.number
 
@@ -130,7 +138,19 @@ class Monitor:
         if not self._template.policy.can_poll:
             return Status(JobState.RUNNING if "started_at" in self._known else JobState.PENDING)
         answer = self._client.poll([job_id])
-        return answer if isinstance(answer, Rejected) else answer.get(job_id)
+        if isinstance(answer, Rejected):
+            return answer
+        if status := answer.get(job_id):
+            self._note_costs(status)
+        return status
+
+    def _note_costs(self, status: Status) -> None:
+        """For the owner's bill while it runs, and for its stored report once it has ended."""
+        if status.started_at and status.cores:
+            self._note(cores=status.cores, gpus=status.gpus or 0)
+            if status.ended_at and (report := self._known.get("report")):
+                seconds = (status.ended_at - status.started_at).total_seconds()
+                settle_scheduler_job(report, seconds, status.cores, status.gpus or 0)
 
     def _judge(self, status: Status | Rejected | None, *, serves: bool) -> None:
         known = self._known
@@ -157,18 +177,21 @@ class Monitor:
             elif status.expected_start and status.expected_start.timestamp() > time.time() + 60:
                 waiting += f", expected to start at {status.expected_start.astimezone():%a %H:%M}"
             self._note(was_seen=True, state=str(status.state), reason=status.reason)
-            self._note(waiting=waiting and f"{waiting}.", deadline=self._deadline(status))
+            self._note(
+                waiting=waiting and f"{waiting}.", deadline=self._on_node(status, status.deadline)
+            )
+            self._note(held_from=self._on_node(status, status.started_at))
 
-    def _deadline(self, status: Status) -> float | None:
-        """For the owner, and so by its node's clock, as ``started_at`` is."""
+    def _on_node(self, status: Status, at: datetime | None) -> float | None:
+        """A time of this status for the owner, and so by its node's clock, as ``started_at`` is."""
         known = self._known
-        if not status.deadline or "started_at" not in known:
+        if not at or "started_at" not in known:
             return None
         if "clock_offset" not in known:
             start = known["started_at"]
             earliest = start - min(time.time() - known["submitted_at"], _LONGEST_PROLOGUE)
             self._note(clock_offset=clock_offset(status, known["walltime"], earliest, start))
-        return status.deadline.timestamp() + float(known["clock_offset"])
+        return at.timestamp() + float(known["clock_offset"])
 
     def _fate(self) -> str:
         if self._template.policy.can_ask_history:
@@ -190,7 +213,7 @@ class Monitor:
         files, folder = self._files, self._template.folder
         folder.revoke(self._job.tag)
         if "id" in self._known:
-            has_owner = files.has(Record.OWNER)
+            has_owner = not files.lacks(Record.OWNER)
             if not (
                 has_owner and self._leaves_within(self._template.policy.close_timeout + _TO_CLOSE)
             ):
@@ -253,21 +276,26 @@ def _left_by_owner(files: ClusterFiles) -> list[OrphanCleanup]:
 
 def run_monitor(folder: str) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
-    files = ClusterFiles(Path(folder))
+    with held_by_this_process(Path(folder)):
+        unfinished = _follow_and_clean_up(ClusterFiles(Path(folder)))
+    for cleanup in unfinished:  # This may take hours, and need not hold up a new cluster.
+        cleanup.until_done()
+
+
+def _follow_and_clean_up(files: ClusterFiles) -> list[OrphanCleanup]:
     try:
         scheduler, keywords = order.unpack(files.read(Record.ORDER) or {})
         Monitor(files, UserOptions(scheduler, keywords, Config())).run()
     except Exception as error:
         logger.exception("The monitor failed")
+        if isinstance(error, OSError) and not files.lacks(Record.JOB):
+            return []  # The job may be sound, and the next caller starts another monitor.
         if OnThisHost(files.name).answers():  # It was to take over, and the cluster needs no help.
-            return
+            return []
         if isinstance(error, JobqueueError):
             files.record_ending(str(error), type(error))
         else:
             files.record_ending(f"Cannot run the scheduler_job: {error!r}. See {files.log}.")
     unfinished = [cleanup for cleanup in _left_by_owner(files) if not cleanup.once(verify=True)]
     files.remove(Record.JOB)
-    # That was the lock. The rest may take hours, and need not hold up a new cluster.
-    os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
-    for cleanup in unfinished:
-        cleanup.until_done()
+    return unfinished

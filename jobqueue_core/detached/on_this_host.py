@@ -8,11 +8,12 @@ import socket
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import IO, Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 from urllib.parse import urlsplit
 
 from jobqueue_core.batch.user_options import UserOptions
-from jobqueue_core.detached import comparison, order
+from jobqueue_core.detached import claims, comparison, order
+from jobqueue_core.detached.claims import Vacancy
 from jobqueue_core.detached.files import ClusterFiles, Record, error_named
 from jobqueue_core.errors import ConfigError, JobqueueError
 from jobqueue_core.host import background
@@ -63,17 +64,21 @@ class OnThisHost:
         files.create()
         self._wait(lambda: not self._is_silent(), _TO_NOTICE_A_KILL)
         self._wait(lambda: not self._is_ending(), STOP_TIMEOUT)
-        with files.locked(), files.process_lock() as lock:
-            if lock is None or self._carries_on(lock):
-                comparison.refuse_differences(self.name, files.read(Record.OPTIONS) or {}, asked)
-                return {"new": False, "news": ""}
-            news, packed = self._how_it_ended(), order.pack(options)
-            files.remove(*Record)
-            files.write(Record.OPTIONS, asked)
-            files.write(Record.ORDER, packed)
-            files.log.write_bytes(b"")
-            self._spawn("monitor" if in_a_job else "owner", lock)
-            return {"new": True, "news": news}
+        while True:
+            with self._vacancy() as vacancy:
+                if vacancy is None or self._carries_on(vacancy):
+                    running = files.read(Record.OPTIONS) or {}
+                    comparison.refuse_differences(self.name, running, asked)
+                    return {"new": False, "news": ""}
+                news, packed = self._how_it_ended(), order.pack(options)
+                if vacancy.claim():
+                    files.remove(*Record)
+                    files.write(Record.OPTIONS, asked)
+                    files.write(Record.ORDER, packed)
+                    files.write(Record.SPARE, {})
+                    files.log.write_bytes(b"")
+                    self._spawn("monitor" if in_a_job else "owner", vacancy)
+                    return {"new": True, "news": news}
 
     @_naming_the_folder
     def look(self, known: str = "") -> dict[str, Any]:
@@ -100,10 +105,10 @@ class OnThisHost:
         files = self.files
         if not self.is_running():
             return False
-        with files.locked(), files.process_lock() as lock:
-            files.write(Record.STOP, {})
-            if lock:
-                self._carries_on(lock)
+        with self._vacancy() as vacancy:
+            files.ask_to_stop()
+            if vacancy:
+                self._carries_on(vacancy)
         # A new cluster of the same name removes the request.
         if not self._wait(lambda: not (files.has(Record.STOP) and self.is_running()), STOP_TIMEOUT):
             owner = files.read(Record.OWNER)
@@ -114,12 +119,13 @@ class OnThisHost:
             )
         return True
 
+    @_naming_the_folder
     def is_running(self) -> bool:
         """Or waiting for its job, or still closing."""
         if not self.files.has(Record.OPTIONS):
             return False
-        with self.files.locked(), self.files.process_lock() as lock:
-            return lock is None or self._lacks_monitor() or self._answers_from_another_host()
+        with self._vacancy() as vacancy:
+            return vacancy is None or self._lacks_monitor() or self._answers_from_another_host()
 
     def answers(self) -> bool:
         if contact := self.files.read(Record.CONTACT):
@@ -142,15 +148,21 @@ class OnThisHost:
             return {"ending": {"message": message, "error": error}}
         if contact := files.read(Record.CONTACT):
             return {"contact": contact}
-        with files.locked(), files.process_lock() as lock:
-            if lock:
-                self._carries_on(lock)
+        with self._vacancy() as vacancy:
+            if vacancy:
+                self._carries_on(vacancy)
         return {"waiting": (files.read(Record.JOB) or {}).get("waiting", "")}
 
-    def _carries_on(self, lock: IO[str]) -> bool:
+    def _vacancy(self) -> contextlib.AbstractContextManager[Vacancy | None]:
+        return claims.vacancy(self.files.path, self._answers_from_another_host)
+
+    def _carries_on(self, vacancy: Vacancy) -> bool:
         """Whether there is a cluster although its lock was free. A job gets a new monitor."""
         if self._lacks_monitor():
-            self._spawn("monitor", lock)
+            with contextlib.suppress(OSError):  # On a full disk, it must still be able to stop.
+                if not vacancy.claim():
+                    return True
+            self._spawn("monitor", vacancy)
             return True
         return self._answers_from_another_host()
 
@@ -181,9 +193,8 @@ class OnThisHost:
             return f"The process of the cluster {self.name!r} was killed, or its host went down."
         return ""
 
-    def _spawn(self, process: str, lock: IO[str]) -> None:
-        """Its stdin is the lock."""
-        background.start(process, self.files.path, self.files.log, lock.fileno())
+    def _spawn(self, process: str, vacancy: Vacancy) -> None:
+        background.start(process, self.files.path, self.files.log, vacancy.lock.fileno())
 
     @staticmethod
     def _wait(condition: Callable[[], object], seconds: float) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import math
 import os
@@ -21,6 +22,7 @@ from jobqueue_core import logs
 from jobqueue_core.batch.client import BatchClient
 from jobqueue_core.batch.configure import configure
 from jobqueue_core.batch.user_options import UserOptions
+from jobqueue_core.costs import SchedulerJob, grant_in
 from jobqueue_core.detached import order
 from jobqueue_core.detached.files import ClusterFiles, Record
 from jobqueue_core.detached.service import Service
@@ -58,6 +60,9 @@ class Owner:
     def __init__(self, files: ClusterFiles, cluster_class: Callable[..., Any]) -> None:
         self._files, self._cluster_class = files, cluster_class
         self._began = time.time()
+        self._granted = grant_in(os.environ.pop("JOBQUEUE_GRANTED", ""))
+        self._job: dict[str, Any] | None = None
+        """The latest that could be read of the `Record.JOB`."""
         self._used_at, self._arrivals = time.monotonic(), 0
         self._signal: signal.Signals | None = None
         self._may_not_submit = False
@@ -76,12 +81,15 @@ class Owner:
             level = max(logging.WARNING, logs.level_number(served.options.silence_logs))
             logging.getLogger("distributed").addHandler(_ToHandles(self._service, level))
             self._service.keeps_unheard = True
+            if self._job:
+                self._watch_budget(self._job)
             files.write(
                 Record.CONTACT,
                 {
                     "address": cluster.scheduler_address,
                     "host": socket.gethostname(),
                     "keys": client_key_files(served.folder()),
+                    "report": cluster.report().id,
                     "warnings": [str(warning.message) for warning in caught],
                 },
             )
@@ -94,6 +102,7 @@ class Owner:
     def _make_cluster(self) -> Any:
         files = self._files
         packed, job = files.read(Record.ORDER), files.read(Record.JOB)
+        self._job = job
         if packed is None or files.has(Record.OWNER):  # The second run of a job that was requeued.
             raise JobqueueError(f"{files.path} holds no cluster to start.")
         files.write(Record.OWNER, {"host": socket.gethostname(), "pid": os.getpid()})
@@ -115,18 +124,34 @@ class Owner:
 
     def _reason_to_end(self) -> str | None:
         """None while it should go on, and empty if the user has ended it."""
-        if self._files.has(Record.STOP) or self._cluster.status.name != "running":
+        if self._cluster.status.name != "running":
             return ""
-        if self._files.has(Record.ENDING):  # The monitor has given the job up.
-            return ""
-        job = self._files.read(Record.JOB)
+        with contextlib.suppress(OSError):  # They are asked for again.
+            # An ending is there if the monitor has given the job up.
+            if self._files.has(Record.STOP) or self._files.has(Record.ENDING):
+                return ""
+            self._job = self._files.read(Record.JOB) or self._job
+        job = self._job
         if self._signal and job:
             return f"Its scheduler_job, {job.get('id')}, was cancelled or ended by the site."
         if self._signal:
             return f"Its process was sent {self._signal.name}."
         if job:
             self._explain_refusals()
-        return (job and self._watch_walltime(job)) or self._watch_use()
+        return (job and (self._watch_budget(job) or self._watch_walltime(job))) or self._watch_use()
+
+    def _watch_budget(self, job: dict[str, Any]) -> str | None:
+        cores, gpus = map(max, self._granted, job.get("asked", (1, 0)))
+        own = SchedulerJob(
+            started_at=job.get("held_from") or job.get("started_at", self._began),
+            cores=job.get("cores") or cores,
+            gpus=job.get("gpus") or gpus,
+            queue_seconds=job.get("queue_seconds", 0),
+        )
+        self._served.bill.count_scheduler_job(own)
+        if self._served.bill.ends_scheduler_job():
+            return f"Its scheduler_job, {job.get('id')}, has spent the rest of max_core_hours."
+        return None
 
     def _watch_walltime(self, job: dict[str, Any]) -> str | None:
         started_at = job.get("started_at", self._began)

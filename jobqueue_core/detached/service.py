@@ -28,6 +28,7 @@ from distributed import Scheduler, SchedulerPlugin
 from distributed.comm.core import Comm
 from distributed.core import Status
 
+from jobqueue_core.costs import Bill
 from jobqueue_core.dask_features import Feature, Features
 from jobqueue_core.detached import relay
 from jobqueue_core.errors import JobqueueError
@@ -72,6 +73,7 @@ class Served:
     folder: Callable[[], Folder]
     """Where its keys are."""
     fleets: Sequence[Fleet]
+    bill: Bill
     workload: Workload
     somebody_waits: Callable[[], bool]
 

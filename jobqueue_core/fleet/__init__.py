@@ -33,6 +33,7 @@ from jobqueue_core.fleet.cancelling import UNCHECKED_CANCEL_ATTEMPTS
 from jobqueue_core.fleet.clocks import clock_offset
 from jobqueue_core.fleet.failures import STOPPED_UNTIL_SCALE, StopReason
 from jobqueue_core.fleet.fleet import Fleet
+from jobqueue_core.fleet.nodes import Nodes
 from jobqueue_core.fleet.policy import MAX_JOBS, Policy
 from jobqueue_core.fleet.scaling import Demand
 from jobqueue_core.fleet.sharing import Member, SharedTarget
@@ -59,6 +60,7 @@ __all__ = [
     "Forget",
     "JobSnapshot",
     "Member",
+    "Nodes",
     "Policy",
     "Poll",
     "Rejected",

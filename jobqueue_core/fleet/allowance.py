@@ -9,16 +9,22 @@ from typing import NamedTuple
 from jobqueue_core.fleet.actions import Cause
 from jobqueue_core.fleet.deadlines import DrainSchedule
 from jobqueue_core.fleet.failures import StopReason
+from jobqueue_core.fleet.job import Job
 from jobqueue_core.fleet.policy import Policy
 from jobqueue_core.fleet.scaling import Scaler
 from jobqueue_core.fleet.states import HAS_WORKERS, RETIRING, Phase
 from jobqueue_core.fleet.table import JobTable
+from jobqueue_core.fleet.usage import UsageTracker
 from jobqueue_core.model import JobState
 
 # Schedulers round a walltime up to this many seconds.
 _MINUTE = 60
 # Jobs that ask for no walltime are given one only below this: the queue might refuse a longer one.
 _SAFE_WALLTIME = 3600
+# Until a job has shown its size, it may be granted whole nodes of this many cores.
+_LARGEST_NODE = 256
+# With room for fewer than this many times the jobs in the queue, their starts are polled for often.
+_LITTLE_ROOM = 6
 _LEAVING = (Phase.EXPIRING, *RETIRING)
 _SPENT = "max_core_hours is spent"
 
@@ -30,10 +36,16 @@ class Spending:
     core_seconds: float
     promised: float
     """The core-seconds that jobs on their way out may yet take, beside their replacements."""
+    allotted: float
+    """The core-seconds that the other jobs have asked for, and not yet used."""
+    cores_allotted: int
     cores_running: int
     cores_wanted: int
     cores_asked: int
     """The same with second tries, and at least one job's."""
+    cores_per_job: int
+    cores_at_risk: int
+    """The most that one job in the queue may turn out to have."""
     parking_seconds: float
     has_jobs: bool
     has_workers: bool
@@ -44,6 +56,8 @@ class Cutoff(NamedTuple):
 
     finish_by: float
     leave_by: float
+    cancel_by: float
+    """When jobs that have not exited are cancelled."""
 
 
 @dataclass(frozen=True)
@@ -54,42 +68,71 @@ class Allowance:
     """The longest that a new job may ask for. At zero, none is submitted."""
     cutoff: Cutoff | None = None
     refusal: StopReason | None = None
+    most_queued: float = math.inf
+    """More could spend the rest before we had heard of their start, and stopped them."""
 
 
 class Spender:
     """Shortens the walltime of new jobs, and ends all jobs at the cutoff."""
 
     def __init__(
-        self, policy: Policy, table: JobTable, schedule: DrainSchedule, scaler: Scaler
+        self,
+        policy: Policy,
+        table: JobTable,
+        schedule: DrainSchedule,
+        scaler: Scaler,
+        usage: UsageTracker,
     ) -> None:
         self._policy, self._table = policy, table
-        self._schedule, self._scaler = schedule, scaler
+        self._schedule, self._scaler, self._usage = schedule, scaler, usage
         self.take(Allowance())
 
     def take(self, allowance: Allowance) -> None:
         self._allowance, self._leaving_then = allowance, self._table.count(*_LEAVING)
 
     @property
-    def may_submit(self) -> bool:
-        """If a job has begun to leave since the allowance, that does not cover its replacement."""
+    def room(self) -> float:
+        """How many jobs may be submitted."""
         seconds = self._allowance.seconds
+        # If a job has begun to leave since the allowance, that does not cover its replacement.
         is_current = self._table.count(*_LEAVING) <= self._leaving_then
-        return math.isinf(seconds) or (seconds > 0 and is_current)
+        if not (math.isinf(seconds) or (seconds > 0 and is_current)):
+            return 0
+        return self._allowance.most_queued - self._table.count(Phase.QUEUED)
+
+    @property
+    def watches_queue(self) -> bool:
+        return self._allowance.most_queued < _LITTLE_ROOM * self._table.count(Phase.QUEUED)
 
     def spending(self, now: float) -> Spending:
-        table, cores = self._table, self._policy.cores_per_job
-        leaving = table.in_phase(*_LEAVING)
-        deadlines = filter(None, (job.deadline(self._policy.walltime) for job in leaving))
+        table, usage, policy = self._table, self._usage, self._policy
+        cores, running = usage.expected_cores, table.running()
+        unknown = 0 if usage.largest_grant else _LARGEST_NODE * policy.nodes_per_job
+        staying = table.in_phase(Phase.QUEUED, Phase.STARTING, Phase.WORKING)
         return Spending(
-            core_seconds=cores * table.seconds_run(now),
-            promised=cores * sum(max(0, deadline - now) for deadline in deadlines),
-            cores_running=cores * len(table.running()),
+            core_seconds=usage.total(running, now).core_seconds,
+            promised=sum(
+                usage.cores_of(job) * max(0, (job.deadline(policy.walltime) or now) - now)
+                for job in table.in_phase(*_LEAVING)
+            ),
+            allotted=sum(usage.cores_of(job) * self._seconds_left(job, now) for job in staying),
+            cores_allotted=sum(map(usage.cores_of, staying)),
+            cores_running=sum(
+                usage.cores_of(j) for j in running if usage.held_until(j, now) >= now
+            ),
             cores_wanted=cores * max(0, self._scaler.wanted - self._scaler.second_tries),
             cores_asked=cores * max(1, self._scaler.wanted),
+            cores_per_job=cores,
+            cores_at_risk=max(cores, unknown),
             parking_seconds=self._schedule.parking_seconds or 0,
             has_jobs=bool(table.live),
             has_workers=bool(table.count(*HAS_WORKERS, Phase.DRAINING)),
         )
+
+    def _seconds_left(self, job: Job, now: float) -> float:
+        if deadline := job.deadline(self._policy.walltime):
+            return max(0, deadline - now)
+        return job.submission.walltime or self._policy.walltime or math.inf
 
     def walltime(self) -> int | None:
         """For the next submission, if that must be less than the user's."""
@@ -104,9 +147,14 @@ class Spender:
             schedule.cutoff = cutoff
             for job in table.in_phase(Phase.DRAINING):
                 schedule.order_drain(job)
-        if cutoff:
-            for job in table.in_phase(Phase.QUEUED, Phase.STARTING):
+        most_queued = 0 if cutoff else self._allowance.most_queued
+        if table.count(Phase.QUEUED) > most_queued:
+            for job in table.in_phase(Phase.QUEUED)[int(most_queued) :]:
                 table.give_up(job, JobState.CANCELLED, _SPENT, now)
-            for job in table.in_phase(*HAS_WORKERS):
-                job.reason = _SPENT
-                schedule.drain(job, now, Cause.BUDGET)
+        if not cutoff:
+            return
+        for job in table.in_phase(*HAS_WORKERS):
+            job.reason = _SPENT
+            schedule.drain(job, now, Cause.BUDGET)
+        for job in table.in_phase(Phase.STARTING, *(RETIRING if now >= cutoff.cancel_by else ())):
+            table.give_up(job, JobState.CANCELLED, _SPENT, now)

@@ -7,10 +7,11 @@ from collections import defaultdict
 
 from jobqueue_core.fleet.actions import Cancel, Rejected
 from jobqueue_core.fleet.counters import Backoff
+from jobqueue_core.fleet.job import Job, Submission
 from jobqueue_core.fleet.outbox import Outbox
 from jobqueue_core.fleet.policy import Policy
 from jobqueue_core.fleet.states import Event, Phase
-from jobqueue_core.fleet.table import Job, JobTable, Submission
+from jobqueue_core.fleet.table import JobTable
 from jobqueue_core.model import Failure
 
 # With no way to ask for a job's state, one that has long ended looks like a cancel that fails.

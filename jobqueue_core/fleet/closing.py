@@ -6,11 +6,13 @@ import logging
 from collections import deque
 from collections.abc import Iterable, Mapping
 
-from jobqueue_core.fleet.actions import Cancel, Confirm, Rejected
+from jobqueue_core.fleet.actions import Cancel, Confirm, Rejected, status_of
+from jobqueue_core.fleet.job import Job
 from jobqueue_core.fleet.outbox import Outbox
 from jobqueue_core.fleet.policy import Policy
 from jobqueue_core.fleet.polling import is_listed
-from jobqueue_core.fleet.table import Job, JobTable
+from jobqueue_core.fleet.table import JobTable
+from jobqueue_core.fleet.usage import UsageTracker
 from jobqueue_core.model import Status
 
 # Seconds before each check. Somebody is waiting for close(), so poll_interval does not apply.
@@ -22,13 +24,15 @@ _RECENTLY = 10
 class CloseConfirmer:
     """Jobs stay listed while they end, and a cancel can fail without a word. So it asks."""
 
-    def __init__(self, policy: Policy, table: JobTable, outbox: Outbox, now: float) -> None:
-        self._outbox = outbox
+    def __init__(
+        self, policy: Policy, table: JobTable, outbox: Outbox, usage: UsageTracker, now: float
+    ) -> None:
+        self._outbox, self._usage = outbox, usage
         self._can_poll = policy.can_poll
         self._jobs: list[Job] = []
         self._pauses = deque(_PAUSES)
         self._answered_at = now
-        self.watch(table.live.values())
+        self.watch([*table.live.values(), *table.lingering])
         self.watch(job for job in table.ended if now - job.since < _RECENTLY)
 
     def watch(self, jobs: Iterable[Job]) -> None:
@@ -58,4 +62,6 @@ class CloseConfirmer:
         if isinstance(answer, Rejected):
             self._jobs = []  # Each was cancelled or seen to exit, which has to do.
         else:
+            for job in self._jobs:
+                self._usage.correct(job, status_of(answer, job.id, job.submission.array_id))
             self._jobs = [job for job in self._jobs if is_listed(job, answer)]

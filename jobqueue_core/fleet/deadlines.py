@@ -6,10 +6,11 @@ from collections import deque
 from dataclasses import dataclass
 
 from jobqueue_core.fleet.actions import Cause, Drain
+from jobqueue_core.fleet.job import Job
 from jobqueue_core.fleet.outbox import Outbox
 from jobqueue_core.fleet.policy import Policy
 from jobqueue_core.fleet.states import Event, Phase
-from jobqueue_core.fleet.table import Job, JobTable
+from jobqueue_core.fleet.table import JobTable
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class DrainSchedule:
         """How long it would take to park all results. None if there is no room for them."""
         self.at_maximum = False
         """Whether a replacement may have to wait until the old job has gone."""
-        self.cutoff: tuple[float, float] | None = None
+        self.cutoff: tuple[float, ...] | None = None
         """When the budget ends: the latest times at which any drain gives up tasks and results."""
 
     def arrived(self, job: Job, now: float) -> None:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import logging
+import math
 
 from jobqueue_core.errors import JobFailedError
 from jobqueue_core.fleet.actions import Cause, Evict
 from jobqueue_core.fleet.failures import FailureTracker, StopReason
+from jobqueue_core.fleet.job import Job
 from jobqueue_core.fleet.nodes import NodeTracker
 from jobqueue_core.fleet.outbox import Outbox
 from jobqueue_core.fleet.policy import Policy
 from jobqueue_core.fleet.scaling import Scaler
 from jobqueue_core.fleet.states import COUNTED, RETIRING, WANTED, Event, Phase
-from jobqueue_core.fleet.table import Job, JobTable
-from jobqueue_core.fleet.verdicts import Verdict, ended_by_signal, judge
+from jobqueue_core.fleet.table import JobTable
+from jobqueue_core.fleet.verdicts import Verdict, ended_by_signal, judge, unexplained, unheard
 from jobqueue_core.model import Interruption, JobState
 
 # A job that fails within this many seconds of its first worker has crashed early.
@@ -22,6 +24,8 @@ _EARLY = 60
 _SUSPICION_OF_A_CRASH = 0.5
 # Start times are whole seconds.
 _CLOCK_RESOLUTION = 1
+# Within these seconds after a stall, we hear of the jobs that gave up during it.
+_AFTER_A_STALL = 90
 _AVOIDED = " Later jobs avoid that node."
 
 
@@ -39,6 +43,8 @@ class JobEnder:
     ) -> None:
         self._policy, self._table, self._outbox = policy, table, outbox
         self._failures, self._nodes, self._scaler = failures, nodes, scaler
+        self.stalled_until = -math.inf
+        """When this process last came back from a long time without answering workers."""
 
     def exited(self, job: Job, code: int, signal: str, now: float) -> None:
         job.exit_code, job.signal = code, signal
@@ -60,8 +66,13 @@ class JobEnder:
             self._outbox.put(Evict(job.key, cause, job.started_at or 0))
         self._table.end(job, outcome, job.reason, now, gone=gone)
 
-    def judge(self, job: Job, now: float, *, gone: bool) -> None:
-        self.conclude(job, self._verdict(job, now), now, gone=gone)
+    def judge(self, job: Job, now: float, *, gone: bool, was_polled: bool = True) -> None:
+        verdict = self._verdict(job, now)
+        if verdict.outcome is JobState.CANCELLED and not was_polled:
+            verdict = unexplained(job)
+        elif verdict.cause is Cause.FAULT and self._went_unheard(job, now):
+            verdict = unheard()
+        self.conclude(job, verdict, now, gone=gone)
 
     def conclude(self, job: Job, verdict: Verdict, now: float, *, gone: bool) -> None:
         """End the job, tell the user, and count the failure."""
@@ -102,6 +113,11 @@ class JobEnder:
             self._outbox.report(logging.INFO, f"Later jobs avoid {job.node}.")
         reason = StopReason(JobFailedError, message, job.key if verdict.has_log else None)
         self._failures.failed_to_start(job, reason, now, conclusive=verdict.conclusive)
+
+    def _went_unheard(self, job: Job, now: float) -> bool:
+        if job.connected_at is not None or now - self.stalled_until > _AFTER_A_STALL:
+            return False
+        return job.submission.at <= self.stalled_until
 
     def _verdict(self, job: Job, now: float) -> Verdict:
         deadline = job.deadline(self._policy.walltime)

@@ -26,10 +26,11 @@ from typing import NamedTuple
 
 from jobqueue_core.errors import JobFailedError, JobqueueError, SubmitError
 from jobqueue_core.fleet.counters import Backoff, BurstCounter
+from jobqueue_core.fleet.job import Job
 from jobqueue_core.fleet.nodes import NodeTracker
 from jobqueue_core.fleet.outbox import Outbox
 from jobqueue_core.fleet.states import HAS_WORKERS, Phase
-from jobqueue_core.fleet.table import Job, JobTable
+from jobqueue_core.fleet.table import JobTable
 
 STOPPED_UNTIL_SCALE = "No more jobs are submitted until the next scale() or adapt()."
 PATIENCE = 3600

@@ -15,7 +15,8 @@ from jobqueue_core.fleet.cancelling import Canceller
 from jobqueue_core.fleet.closing import CloseConfirmer
 from jobqueue_core.fleet.deadlines import DrainSchedule
 from jobqueue_core.fleet.failures import FailureTracker, StopReason
-from jobqueue_core.fleet.nodes import NodeTracker
+from jobqueue_core.fleet.job import Job
+from jobqueue_core.fleet.nodes import Nodes, NodeTracker
 from jobqueue_core.fleet.outbox import Outbox
 from jobqueue_core.fleet.policy import Policy
 from jobqueue_core.fleet.polling import Poller
@@ -23,8 +24,9 @@ from jobqueue_core.fleet.scaling import QUEUE_PATIENCE, Demand, Holdings, Scaler
 from jobqueue_core.fleet.snapshots import JobSnapshot, Summary, WaitingJobs, by_reason, snapshot_of
 from jobqueue_core.fleet.states import HAS_WORKERS, Phase
 from jobqueue_core.fleet.submitting import Submitter
-from jobqueue_core.fleet.table import Job, JobTable, Usage
+from jobqueue_core.fleet.table import JobTable
 from jobqueue_core.fleet.tracking import JobTracker
+from jobqueue_core.fleet.usage import Usage, UsageTracker
 from jobqueue_core.model import Status
 
 # Applying the time limits visits every running job, so it is not done at each piece of news.
@@ -53,18 +55,22 @@ class Fleet:
     Times are in seconds since the epoch, by a clock that never jumps.
     """
 
-    def __init__(self, pool_id: str, policy: Policy) -> None:
+    def __init__(self, pool_id: str, policy: Policy, nodes: Nodes | None = None) -> None:
+        """The fleets of one cluster share their ``nodes``."""
         self._policy = policy
         self._lock = threading.RLock()
         self._outbox = outbox = Outbox()
-        self._table = table = JobTable(outbox, can_poll=policy.can_poll)
-        self._nodes = nodes = NodeTracker(policy, table, outbox)
-        self._failures = failures = FailureTracker(table, outbox, nodes)
+        self._usage = usage = UsageTracker(policy)
+        self._table = table = JobTable(policy, outbox, usage)
+        self._nodes = bad_nodes = NodeTracker(policy, table, outbox, nodes or Nodes())
+        self._failures = failures = FailureTracker(table, outbox, bad_nodes)
         self._schedule = schedule = DrainSchedule(policy, table, outbox)
         self._scaler = Scaler(policy, table, outbox, failures, schedule)
-        self._tracker = JobTracker(policy, table, outbox, failures, nodes, schedule, self._scaler)
-        self._spender = Spender(policy, table, schedule, self._scaler)
-        self._submitter = Submitter(pool_id, policy, table, outbox, failures, nodes)
+        self._tracker = JobTracker(
+            policy, table, outbox, failures, bad_nodes, schedule, self._scaler, usage
+        )
+        self._spender = Spender(policy, table, schedule, self._scaler, usage)
+        self._submitter = Submitter(pool_id, policy, table, outbox, failures, bad_nodes)
         self._canceller = Canceller(policy, table, outbox)
         self._poller = Poller(policy, table)
         self._adapter = Adapter(lambda: dict.fromkeys(self.working_jobs(), 1))
@@ -115,8 +121,8 @@ class Fleet:
     @_atomic
     def reset(self) -> None:
         """Forget all failures, because the user has asked for workers again."""
+        self._nodes.reset(had_stopped=self._failures.stopped is not None)
         self._failures.reset()
-        self._nodes.reset()
         self._submitter.backoff.reset()
         self._scaler.reset()
         self._adapter.reset()
@@ -127,7 +133,7 @@ class Fleet:
         if self._confirmer:
             return
         self.scale(0)
-        self._confirmer = CloseConfirmer(self._policy, self._table, self._outbox, now)
+        self._confirmer = CloseConfirmer(self._policy, self._table, self._outbox, self._usage, now)
         self._submitter.close(now)
         self._canceller.backoff.reset()
         self._outbox.all_clear("outage")
@@ -156,12 +162,10 @@ class Fleet:
             message = f"Cannot learn the states of jobs; none is taken for dead. {answer.message}"
             self._outbox.warn_once("outage", message)
             self._poller.polled({}, now, changed=False)
-            self._nodes.poll_failed()
             return
         if not self._submitter.backoff.failures and not self._canceller.backoff.failures:
             self._outbox.all_clear("outage")
         changed = self._tracker.polled(answer, self._poller.asked_at, now)
-        self._nodes.polled(self._poller.asked_at, now)
         self._poller.polled(answer, now, changed=changed)
 
     @_atomic
@@ -200,6 +204,16 @@ class Fleet:
         self._deliver(key, lambda job: self._tracker.started(job, at, node, before, now))
 
     @_atomic
+    def granted(self, key: str, cores: int, gpus: int) -> None:
+        """A job's script or worker says what it was given in all. Zero is unknown."""
+        self._deliver(key, lambda job: self._usage.granted(job, cores, gpus))
+
+    @_atomic
+    def stalled(self, now: float) -> None:
+        """This process has not run for so long that new workers may have given up on it."""
+        self._tracker.ender.stalled_until = now
+
+    @_atomic
     def signalled(self, key: str, signal: str, now: float) -> None:
         """A job's script says that it got a signal which warns of its end."""
         self._deliver(key, lambda job: self._tracker.interruptions.signalled(job, signal, now))
@@ -213,7 +227,7 @@ class Fleet:
     @_atomic
     def exited(self, key: str, code: int, signal: str, now: float) -> None:
         """A job's script says that it has ended, perhaps because of a ``signal``."""
-        self._deliver(key, lambda job: self._tracker.ender.exited(job, code, signal, now))
+        self._deliver(key, lambda job: self._tracker.exited(job, code, signal, now))
 
     @_atomic
     def workers_changed(
@@ -241,7 +255,8 @@ class Fleet:
                 self._poller.hurry()
             self._scaler.watch_idle_limit(now)
             self._scaler.watch_deadlines(now)
-            if self._nodes.review(now):
+            self._nodes.review(now)
+            if self._spender.watches_queue:
                 self._poller.hurry()
         self._failures.review(now)
         self._spender.enforce(now)
@@ -295,6 +310,12 @@ class Fleet:
         return [job.key for job in self._table.in_phase(*HAS_WORKERS)]
 
     @_atomic
+    def suspended_jobs(self) -> list[str]:
+        """The keys of those that the site has stopped for a while."""
+        jobs = self._table.in_phase(*HAS_WORKERS, Phase.DRAINING)
+        return [job.key for job in jobs if job.suspended_since is not None]
+
+    @_atomic
     def is_overdue(self, now: float) -> bool:
         """Whether it has lacked jobs for so long that other pools should not count on it."""
         since = self._scaler.short_since
@@ -346,8 +367,8 @@ class Fleet:
         if missing <= 0:
             self._submitter.target_reached()
             return None
-        jobs = int(min(missing, self._scaler.room(now)))
-        if jobs <= 0 or not self._spender.may_submit or not self._failures.may_submit(now):
+        jobs = int(min(missing, self._scaler.room(now), self._spender.room))
+        if jobs <= 0 or not self._failures.may_submit(now):
             return None
         return self._submitter.submit(jobs, self._spender.walltime(), now)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from jobqueue_core.fleet.actions import AskHistory
+from jobqueue_core.fleet.job import Job
 from jobqueue_core.fleet.policy import Policy
 from jobqueue_core.fleet.states import UNEXPLAINED
-from jobqueue_core.fleet.table import Job
 
 # Accounting lags behind the queue, by 15 s on Grid Engine. These outlast that.
 _ASKS_PER_JOB, _SECONDS_BETWEEN_ASKS = 3, 8

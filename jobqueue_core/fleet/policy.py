@@ -14,6 +14,8 @@ class Policy:
     workers_per_job: int = 1
     cores_per_job: int = 1
     """What the directives ask for, on all nodes together."""
+    gpus_per_job: int = 0
+    nodes_per_job: int = 1
     max_array_size: int = 1
     max_queued_jobs: int | None = None
     can_poll: bool = True

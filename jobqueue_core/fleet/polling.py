@@ -7,9 +7,10 @@ from collections import deque
 from collections.abc import Mapping
 
 from jobqueue_core.fleet.actions import Poll, status_of
+from jobqueue_core.fleet.job import Job
 from jobqueue_core.fleet.policy import Policy
 from jobqueue_core.fleet.states import HAS_WORKERS
-from jobqueue_core.fleet.table import Job, JobTable
+from jobqueue_core.fleet.table import JobTable
 from jobqueue_core.model import Status
 
 # The batch scheduler needs a moment before it can say why a new job waits, or see that one is gone.

@@ -11,10 +11,11 @@ from datetime import timedelta
 from jobqueue_core.fleet.actions import Cause
 from jobqueue_core.fleet.deadlines import DrainSchedule
 from jobqueue_core.fleet.failures import FailureTracker
+from jobqueue_core.fleet.job import Job
 from jobqueue_core.fleet.outbox import Outbox
 from jobqueue_core.fleet.policy import Policy
 from jobqueue_core.fleet.states import COUNTED, HAS_WORKERS, Event, Phase
-from jobqueue_core.fleet.table import Job, JobTable
+from jobqueue_core.fleet.table import JobTable
 from jobqueue_core.model import JobState
 
 # After this many idle seconds, not even a job that fails is replaced.

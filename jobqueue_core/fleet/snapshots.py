@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jobqueue_core.fleet.failures import StopReason
+from jobqueue_core.fleet.job import Job
 from jobqueue_core.fleet.states import RETIRING, WANTED, Phase
-from jobqueue_core.fleet.table import Job
 from jobqueue_core.model import JobRecord, JobState
 
 
@@ -115,7 +115,7 @@ def snapshot_of(job: Job, walltime: float | None) -> JobSnapshot:
         started_at=job.started_at,
         draining_at=job.draining_at,
         deadline=job.deadline(walltime),
-        ended_at=job.since if job.phase is Phase.ENDED else None,
+        ended_at=(job.stopped_at or job.since) if job.phase is Phase.ENDED else None,
         node=job.node,
         expected_start=_expected_start(job),
     )

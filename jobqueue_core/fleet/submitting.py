@@ -13,10 +13,11 @@ from dataclasses import dataclass
 from jobqueue_core.fleet.actions import Accepted, Forget, Rejected, Revoke, Search, Submit, ids_in
 from jobqueue_core.fleet.counters import Backoff
 from jobqueue_core.fleet.failures import FailureTracker
+from jobqueue_core.fleet.job import Job, Submission
 from jobqueue_core.fleet.nodes import NodeTracker
 from jobqueue_core.fleet.outbox import Outbox
 from jobqueue_core.fleet.policy import Policy
-from jobqueue_core.fleet.table import Job, JobTable, Submission
+from jobqueue_core.fleet.table import JobTable
 from jobqueue_core.model import Failure, JobState
 
 _SECONDS_BETWEEN_SEARCHES = 3

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Mapping
 
 from jobqueue_core.fleet.actions import Dismiss, Rejected, status_of
-from jobqueue_core.fleet.clocks import on_our_clock
+from jobqueue_core.fleet.clocks import clock_offset, on_our_clock
 from jobqueue_core.fleet.deadlines import DrainSchedule
 from jobqueue_core.fleet.endings import JobEnder
 from jobqueue_core.fleet.failures import FailureTracker
 from jobqueue_core.fleet.history import HistoryAsker
 from jobqueue_core.fleet.interruptions import InterruptionTracker
+from jobqueue_core.fleet.job import Job
 from jobqueue_core.fleet.nodes import NodeTracker
 from jobqueue_core.fleet.outbox import Outbox
 from jobqueue_core.fleet.policy import Policy
 from jobqueue_core.fleet.scaling import Scaler
 from jobqueue_core.fleet.states import HAS_WORKERS, LIVE, RETIRING, UNEXPLAINED, Event, Phase
-from jobqueue_core.fleet.table import Job, JobTable
+from jobqueue_core.fleet.table import JobTable
+from jobqueue_core.fleet.usage import UsageTracker
 from jobqueue_core.fleet.verdicts import Verdict, requeued
 from jobqueue_core.model import JobState, Status
 
@@ -31,6 +34,8 @@ _LOST_WITHOUT_STATUS = 30
 _WAIT_FOR_CAUSE = 30
 # Seconds for which a network file system may not show a new status file.
 _FILE_LAG = 60
+# Seconds for which a job may still show as waiting, by a slow status command or in a prologue.
+_SHOWN_AS_WAITING = 300
 _NOT_STARTED = (JobState.PENDING, JobState.HELD, JobState.STUCK)
 
 
@@ -46,10 +51,13 @@ class JobTracker:
         nodes: NodeTracker,
         schedule: DrainSchedule,
         scaler: Scaler,
+        usage: UsageTracker,
     ) -> None:
         self._policy, self._table, self._outbox = policy, table, outbox
         self._failures, self._nodes = failures, nodes
-        self._schedule, self._scaler = schedule, scaler
+        self._schedule, self._scaler, self._usage = schedule, scaler, usage
+        self._asked_at = -math.inf
+        """When the latest poll was sent that has been answered."""
         self.ender = JobEnder(policy, table, outbox, failures, nodes, scaler)
         self.interruptions = InterruptionTracker(
             policy, table, outbox, schedule, scaler, self.ender
@@ -68,6 +76,8 @@ class JobTracker:
     def workers_changed(
         self, job: Job, workers: tuple[str, ...], retired: bool, now: float
     ) -> None:
+        if job.workers or workers:
+            job.alive_at = now
         job.workers, job.retired = workers, retired
         if workers and job.phase in (Phase.QUEUED, Phase.STARTING):
             self._runs_since(job, now, now)
@@ -83,14 +93,20 @@ class JobTracker:
         elif job.connected_at is not None and (job.short_since is None or not workers):
             job.short_since = now
 
+    def exited(self, job: Job, code: int, signal: str, now: float) -> None:
+        job.stopped_at = self._usage.held_until(job, now)
+        self.ender.exited(job, code, signal, now)
+
     def drained(self, job: Job, now: float) -> None:
         if job.phase is Phase.DRAINING:  # It may have ended during its drain.
             self._table.apply(job, Event.DRAIN_ENDED, now)
 
     def polled(self, statuses: Mapping[str, Status], asked_at: float, now: float) -> bool:
         """Take in a poll, and say whether anything changed."""
-        changed = False
+        changed, self._asked_at = False, asked_at
         held = []
+        for job in self._table.lingering:
+            self._usage.correct(job, status_of(statuses, job.id, job.submission.array_id))
         for job in self._table.in_phase(*LIVE):
             status = status_of(statuses, job.id, job.submission.array_id)
             state = status.state if status else None
@@ -125,7 +141,7 @@ class JobTracker:
         """Apply the time limits, and say whether a poll could clear something up."""
         policy, table = self._policy, self._table
         for job in table.in_phase(Phase.STARTING):
-            if now - job.since >= policy.startup_timeout:
+            if now - max(job.since, self.ender.stalled_until) >= policy.startup_timeout:
                 words = (
                     f"has run for {policy.startup_timeout:g} s (startup_timeout), but no worker "
                     "has connected. Unless its log shows it still starting, the node cannot reach "
@@ -135,7 +151,7 @@ class JobTracker:
                 self.ender.conclude(job, verdict, now, gone=False)
         for job in table.in_phase(Phase.DYING):
             if now - job.since >= _WAIT_FOR_CAUSE + _POLLS_TO_BELIEVE * policy.poll_interval:
-                self.ender.judge(job, now, gone=False)
+                self.ender.judge(job, now, gone=False, was_polled=self._asked_at >= job.since)
         for job in table.in_phase(Phase.LEAVING):
             if now - job.since >= policy.close_timeout:
                 table.give_up(job, JobState.CANCELLED, "did not exit in time", now)
@@ -150,6 +166,7 @@ class JobTracker:
 
     def _runs_since(self, job: Job, at: float, now: float) -> None:
         job.started_at = at if job.started_at is None else min(at, job.started_at)
+        job.alive_at = max(job.alive_at, at)
         if job.phase is Phase.QUEUED:
             job.start_heard_at = now
             if job.status and job.status.state in _NOT_STARTED:
@@ -187,11 +204,20 @@ class JobTracker:
             self.ender.judge(job, now, gone=False)
 
     def _take_in(self, job: Job, status: Status, now: float) -> None:
-        if status.state is JobState.RUNNING and job.phase in UNEXPLAINED:
+        if status.state is JobState.RUNNING:
             self._runs_since(job, now, now)
         if job.started_at is not None or status.state.ended:
+            self._compare_clocks(job, status)
+            self._usage.polled(job, status, self._asked_at)
             self._nodes.seen(job, status.node)
             self.interruptions.take_in(job, status, now)
+
+    def _compare_clocks(self, job: Job, status: Status) -> None:
+        has_times = status.started_at or status.deadline
+        if has_times and job.clock_offset is None and job.started_at is not None:
+            walltime = job.submission.walltime or self._policy.walltime
+            earliest = max(job.submission.at, job.waited_at - _SHOWN_AS_WAITING)
+            job.clock_offset = clock_offset(status, walltime, earliest, job.started_at)
 
     def _give_up_stuck(self, job: Job, status: Status, now: float) -> None:
         if job.submission.excluded_nodes and job.phase is Phase.QUEUED:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from jobqueue_core.fleet.actions import Cause
-from jobqueue_core.fleet.table import Job
+from jobqueue_core.fleet.job import Job
 from jobqueue_core.model import Interruption, JobState
 
 # A shell reports a death by signal N as this plus N.
@@ -68,9 +68,22 @@ def judge(job: Job, *, past_deadline: bool) -> Verdict:
 
 
 def requeued(job: Job, because: str = "") -> Verdict:
-    """Before its first worker, that may be how the site reports a launch that failed."""
-    cause = Cause.FAULT if job.connected_at is None else Cause.INTERRUPTION
+    """Before its script has begun, that may be how the site reports a launch that failed."""
+    has_begun = job.script_started or job.connected_at is not None
+    cause = Cause.INTERRUPTION if has_begun else Cause.FAULT
     return Verdict(JobState.FAILED, f"was requeued by the scheduler{because}", cause=cause)
+
+
+def unheard() -> Verdict:
+    """For a job whose workers called while this process could not answer."""
+    words = "could not reach this process, which was busy or stopped, and is replaced"
+    return Verdict(JobState.FAILED, words, cause=Cause.INTERRUPTION)
+
+
+def unexplained(job: Job) -> Verdict:
+    """For one that a signal ended while the batch scheduler did not answer."""
+    words = f"was ended{_evidence('', job.signal, job.exit_code)}, and the scheduler cannot say why"
+    return Verdict(JobState.FAILED, words, cause=Cause.INTERRUPTION)
 
 
 def _evidence(reason: str, signal: str, code: int | None) -> str:

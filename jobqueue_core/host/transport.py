@@ -17,6 +17,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO
 
+from jobqueue_core.errors import may_pass
 from jobqueue_core.model import Command, Result
 
 logger = logging.getLogger("jobqueue.commands")
@@ -62,7 +63,9 @@ def run(command: Command, timeout: float) -> Result:
     except OSError as error:
         missing = _is_missing(command, error)
         cause = "command not found. Is it on this machine's PATH?" if missing else error
-        return Result(CANNOT_START, "", f"{command.argv[0]}: {cause}", command)
+        # Out of processes, memory or descriptors, it is no answer from the batch scheduler.
+        passes = not missing and may_pass(error)
+        return Result(CANNOT_START, "", f"{command.argv[0]}: {cause}", command, cut_short=passes)
     assert process.stdout
     assert process.stderr
     output = {process.stdout.fileno(): bytearray(), process.stderr.fileno(): bytearray()}

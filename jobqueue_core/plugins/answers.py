@@ -95,6 +95,7 @@ CHECKS: dict[str, Callable[[Any], None]] = {
     "query_status": _check_statuses,
     "query_history": _check_statuses,
     "find_submission": _of_type(list | tuple, "a list of ids"),
+    "list_nodes": _of_type(list | tuple, "a list of names"),
     "classify_failure": _of_type(Failure, "a Failure"),
     "job_variables": _of_type(Variables, "a Variables"),
     "name_array_elements": _of_type(str, "text"),

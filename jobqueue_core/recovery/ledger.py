@@ -36,7 +36,7 @@ import cloudpickle
 import psutil
 
 from jobqueue_core.batch.request import JobRequest, request_for
-from jobqueue_core.errors import JobqueueError
+from jobqueue_core.errors import JobqueueError, may_pass
 from jobqueue_core.host.folder import make_private_folder, state_home, write_private
 from jobqueue_core.options.settings import Schema
 from jobqueue_core.options.sources import layer
@@ -83,7 +83,7 @@ class Ledger:
         return [cls(path) for _, path in sorted(found)]
 
     def owner(self) -> Literal["alive", "dead", "elsewhere"]:
-        """A process on another host, or in another container, cannot be seen from here."""
+        """``elsewhere`` if it cannot be seen from here: on another host, or in a container."""
         facts = self.facts()
         if facts["host"] != socket.gethostname():
             return "elsewhere"
@@ -95,8 +95,10 @@ class Ledger:
             process = psutil.Process(facts["pid"])
             reused = process.create_time() > facts["created"] + _CLOCK_SLACK
             return "dead" if reused or process.status() == psutil.STATUS_ZOMBIE else "alive"
-        except (psutil.Error, ValueError, OverflowError):
+        except (psutil.NoSuchProcess, ValueError, OverflowError):
             return "dead"
+        except (psutil.Error, OSError):
+            return "elsewhere"
 
     def create(
         self, request: JobRequest, name: str, address: str = "", listening: str = ""
@@ -146,8 +148,11 @@ class Ledger:
         """Enough of the pool's request to find and cancel its jobs."""
         facts = self.facts()
         passed_in = []
-        with contextlib.suppress(Exception):  # The named plugin alone is better than nothing.
+        try:
             passed_in = pickle.loads((self.path / "plugins.pickle").read_bytes())
+        except Exception as error:  # Otherwise the named plugin alone is better than nothing.
+            if may_pass(error):
+                raise JobqueueError(f"The ledger {self.path} cannot be read: {error}") from error
         plugins = Plugins(facts["scheduler"], passed_in)
         settings = plugins.schema().resolve([layer(facts["options"], str(self.path))], {})
         return request_for(self.path.name, plugins, settings)
@@ -160,17 +165,25 @@ class Ledger:
             (self.path / f"{tag}.{size}.job").unlink()
 
     def entries(self) -> list[Entry]:
-        found = []
-        for path in sorted(self.path.glob("*.job")):
-            if match := re.fullmatch(r"([\w-]+)\.(\d+)\.job", path.name):
-                ids: tuple[str, ...] = ()
-                with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-                    ids = tuple(map(str, json.loads(path.read_bytes())["ids"]))
-                found.append(Entry(match[1], int(match[2]), ids))
-        return found
+        """Raises if they cannot all be read, since jobs that are not listed would be left."""
+        try:
+            names = sorted(os.listdir(self.path))
+            matches = (re.fullmatch(r"([\w-]+)\.(\d+)\.job", name) for name in names)
+            return [Entry(m[1], int(m[2]), _ids_in(self.path / m[0])) for m in matches if m]
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) and os.path.isdir(self.path.parent):
+                return []
+            raise JobqueueError(f"The ledger {self.path} cannot be read: {error}") from error
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
+
+
+def _ids_in(path: Path) -> tuple[str, ...]:
+    try:
+        return tuple(map(str, json.loads(path.read_bytes())["ids"]))
+    except (FileNotFoundError, IsADirectoryError, ValueError, LookupError, TypeError):
+        return ()
 
 
 def _options_to_keep(request: JobRequest) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from jobqueue_core.host.folder import LOGS_KEPT, state_home
+from jobqueue_core.host.folder import LOGS_KEPT, is_gone, state_home
 from jobqueue_core.model import JobSpec
 
 
@@ -43,8 +43,5 @@ def prune() -> None:
     too_old = time.time() - LOGS_KEPT.total_seconds()
     for path in state_home().glob("logs/*.jsonl"):
         with contextlib.suppress(OSError):
-            if (
-                path.stat().st_mtime < too_old
-                and not (state_home() / "ledger" / path.stem).exists()
-            ):
+            if path.stat().st_mtime < too_old and is_gone(state_home() / "ledger" / path.stem):
                 path.unlink()

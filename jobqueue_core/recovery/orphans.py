@@ -10,6 +10,7 @@ import weakref
 from pathlib import Path
 
 from jobqueue_core.batch.client import BatchClient
+from jobqueue_core.errors import JobqueueError, may_pass
 from jobqueue_core.fleet import UNCHECKED_CANCEL_ATTEMPTS, Cancel, Rejected, ids_in
 from jobqueue_core.host.executor import SerialExecutor
 from jobqueue_core.model import Failure
@@ -46,7 +47,11 @@ class OrphanCleanup:
     def once(self, *, verify: bool, await_late: bool = False) -> bool:
         # First, since the scheduler may be slow to answer.
         self._files.wait_for(_FILES_BEFORE, self._folder.revoke_all)
-        return self.carry_out(self.survey(verify=verify), await_late=await_late)
+        try:
+            return self.carry_out(self.survey(verify=verify), await_late=await_late)
+        except JobqueueError as error:
+            logger.warning("%s", error)
+            return False
 
     def survey(self, *, verify: bool) -> Survey:
         """Changes nothing. With ``verify``, ids are not trusted: they may have been reused."""
@@ -114,7 +119,18 @@ class OrphanCleanup:
 def after_owner(ledger: str) -> None:
     """The watchdog's work. The owner has only just gone, so its ids are still its own."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
-    cleanup = OrphanCleanup(Ledger(Path(ledger)))
+    cleanup = _when_readable(Ledger(Path(ledger)))
     if not cleanup.once(verify=False, await_late=True):
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # It may take hours from here.
         cleanup.until_done()
+
+
+def _when_readable(ledger: Ledger) -> OrphanCleanup:
+    deadline = time.monotonic() + WATCHDOG_HOURS * 3600
+    while True:
+        try:
+            return OrphanCleanup(ledger)
+        except JobqueueError as error:
+            if not may_pass(error.__cause__) or time.monotonic() > deadline:
+                raise
+        time.sleep(_SHORTEST_PAUSE)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from jobqueue_core.batch.client import BatchClient, never_raises
 from jobqueue_core.batch.template import JobTemplate
-from jobqueue_core.errors import JobqueueError
+from jobqueue_core.errors import JobqueueError, may_pass
 from jobqueue_core.fleet import Accepted, Forget, Rejected, Submit, ids_in
 from jobqueue_core.host.folder import Folder
 from jobqueue_core.jobscript.script import Contact
@@ -48,7 +48,8 @@ class RecordedClient(BatchClient):
             return Rejected(Failure.OUTAGE, str(error), sent=False)
         except OSError as error:
             message = f"Cannot write to {path}: {error.strerror or error}. No job was submitted."
-            return Rejected(Failure.REFUSED, message, sent=False)
+            failure = Failure.OUTAGE if may_pass(error) else Failure.REFUSED
+            return Rejected(failure, message, sent=False)
         except JobqueueError as error:
             return Rejected(Failure.REFUSED, str(error), sent=False)
         return None

@@ -17,7 +17,7 @@ from distributed.comm.core import Comm
 
 from jobqueue_core.host.executor import SerialExecutor
 from jobqueue_core.results import wire
-from jobqueue_core.results.parked_file import ParkedFile
+from jobqueue_core.results.parked_file import ParkedFile, TornFileError
 
 _Value = TypeVar("_Value")
 
@@ -26,6 +26,7 @@ _Value = TypeVar("_Value")
 SHARED_FILE_BYTES, SHARED_FILE_KEYS = 2**20, 1000
 # Seconds after which the user is told that the disk keeps us waiting.
 _SLOW_DISK = 30
+_BETWEEN_READS = 1
 
 
 class NoRoomError(Exception):
@@ -109,6 +110,16 @@ class ParkStore:
         """The results in a file, still serialized."""
         reply = await self._on_disk(lambda: wire.decode(file.read()))
         return dict(reply["data"])
+
+    async def is_lost(self, file: ParkedFile, error: OSError) -> bool:
+        """Whether this error of a read is final. If not, it returns when to ask again."""
+        if file not in self.keys_in or isinstance(error, TornFileError | FileNotFoundError):
+            return True
+        if not self._warned_of_disk:
+            self._warned_of_disk = True
+            self._warn(f"Cannot read parked results in {self.folder}; retrying. {error.strerror}.")
+        await asyncio.sleep(_BETWEEN_READS)
+        return False
 
     def _remove(self, file: ParkedFile) -> None:
         self.used -= file.size

@@ -272,7 +272,8 @@ class Parking(SchedulerPlugin):
                     await self._store.send(file, comm)
                 except OSError as error:
                     comm.abort()
-                    if not isinstance(error, CommClosedError):
+                    is_of_file = not isinstance(error, CommClosedError)
+                    if is_of_file and await self._store.is_lost(file, error):
                         self._give_up(file, error)
                     return Status.dont_reply
             else:
@@ -298,13 +299,18 @@ class Parking(SchedulerPlugin):
                 wanted.setdefault(file, []).append(key)
         found: dict[Key, Any] = {}
         for file, its_keys in wanted.items():
-            try:
-                results = await self._store.read(file)
-            except OSError as error:
-                self._give_up(file, error)
-            else:
+            if results := await self._results_in(file):
                 found |= {key: results[key] for key in its_keys}
         return found
+
+    async def _results_in(self, file: ParkedFile) -> dict[Key, Any]:
+        while True:
+            try:
+                return await self._store.read(file)
+            except OSError as error:
+                if await self._store.is_lost(file, error):
+                    self._give_up(file, error)
+                    return {}
 
     def _give_up(self, file: ParkedFile, error: OSError) -> None:
         assert self._stand_in

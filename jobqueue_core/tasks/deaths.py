@@ -33,10 +33,14 @@ class Deaths:
     """Keeps, for each task, why its latest worker died."""
 
     def __init__(
-        self, scheduler: distributed.Scheduler, evidence_of: Callable[[str], Awaitable[Evidence]]
+        self,
+        scheduler: distributed.Scheduler,
+        evidence_of: Callable[[str], Awaitable[Evidence]],
+        on_out_of_memory: Callable[[str], None],
     ) -> None:
-        """``evidence_of`` takes a job's key."""
+        """Both functions take a job's key."""
         self._scheduler, self._evidence_of = scheduler, evidence_of
+        self._on_out_of_memory = on_out_of_memory
         self._causes: WeakKeyDictionary[TaskState, str] = WeakKeyDictionary()
         self._examining: dict[asyncio.Task[None], set[TaskState]] = {}
 
@@ -62,6 +66,10 @@ class Deaths:
         evidence = await self._evidence_of(key)
         for ws, tasks in lost.items():
             self._causes.update(dict.fromkeys(tasks, self._cause(ws, evidence)))
+        if evidence.out_of_memory or any(
+            self._nanny_killed(ws) or ws.pid in evidence.killed for ws in lost
+        ):
+            self._on_out_of_memory(key)
         suspects = [ts for tasks in lost.values() for ts in tasks]
         if excused and evidence.out_of_memory:  # Some batch schedulers cancel such a job.
             for ts in suspects:
@@ -72,11 +80,14 @@ class Deaths:
             for ts in suspects:
                 ts.suspicious = max(ts.suspicious, self._scheduler.allowed_failures)
 
+    def _nanny_killed(self, ws: WorkerState) -> bool:
+        kills = self._scheduler.get_events(_NANNY_KILLS)
+        return any((kill["worker"], kill["pid"]) == (ws.address, ws.pid) for _, kill in kills)
+
     def _cause(self, ws: WorkerState, evidence: Evidence) -> str:
         """Sentences with the cause and the remedy, or nothing if it is not known."""
         limit = format_bytes(ws.memory_limit or 0)
-        kills = self._scheduler.get_events(_NANNY_KILLS)
-        if any((kill["worker"], kill["pid"]) == (ws.address, ws.pid) for _, kill in kills):
+        if self._nanny_killed(ws):
             return f"The last exceeded its memory limit of {limit}. {_MORE_FOR_A_WORKER}"
         if evidence.out_of_memory:
             return (

@@ -24,10 +24,12 @@ class Tasks:
         pool_ids: list[str],
         evidence_of: Callable[[str], Awaitable[Evidence]],
         warn: Callable[[str], None],
+        on_out_of_memory: Callable[[str], None],
     ) -> None:
-        """``evidence_of`` reads the logs of the job with a key."""
+        """``evidence_of`` reads a job's logs. It and ``on_out_of_memory`` take that job's key."""
         self.workload = workload = (QueueWorkload if features.has(QUEUES) else Workload)(scheduler)
-        self.blame = Blame(scheduler, workload, pool_ids, Deaths(scheduler, evidence_of))
+        deaths = Deaths(scheduler, evidence_of, on_out_of_memory)
+        self.blame = Blame(scheduler, workload, pool_ids, deaths)
         if features.has(EXCUSING):
             self.blame.install()
         can_count = features.has(COUNTING_ATTEMPTS)

@@ -5,8 +5,8 @@ import logging
 import pytest
 from world import Site, World
 
-from jobqueue_core import BudgetError
-from jobqueue_core.costs.budget import Budget
+from jobqueue_core import BudgetError, JobState
+from jobqueue_core.costs.budget import Budget, SchedulerJob
 from jobqueue_core.fleet import Cause, Member, SharedTarget, Submit
 
 
@@ -21,12 +21,12 @@ def budgeted(core_hours, *cores, queue_wait=5, can_shorten=True, **policy):
 
 def billed(site):
     """In core-hours, by the batch scheduler's own records."""
-    return sum(
-        world.policy.cores_per_job * ((job.ended or world.now) - job.started) / 3600
-        for world in site.worlds
-        for job in world.jobs.values()
-        if job.started is not None
-    )
+    return sum(world.billed for world in site.worlds) / 3600
+
+
+def spent(world):
+    """The same by our own."""
+    return world.fleet.spending(world.now).core_seconds / 3600
 
 
 def walltimes(world):
@@ -127,3 +127,53 @@ def test_a_second_try_in_another_pool_is_not_paid_for_twice():
     site.target = SharedTarget([Member(first.fleet, 2), Member(second.fleet, 1)])
     site.run(30)
     assert walltimes(first) == walltimes(second) == [1800]
+
+
+@pytest.mark.parametrize("tells_costs", [True, False])
+@pytest.mark.parametrize("jobs", [1, 40])
+def test_jobs_that_are_granted_whole_nodes_are_billed_and_bounded_by_them(jobs, tells_costs):
+    site, world = budgeted(1, 1, walltime=86400)
+    world.grant, world.tells_costs = 64, tells_costs
+    world.fleet.scale(jobs)
+    site.run(300)
+    assert 0 < billed(site) <= 1
+    assert spent(world) == pytest.approx(billed(site), rel=0.03)
+    assert (world.alive, world.lost_work) == ([], 0)
+    assert world.fleet.summary().stop_reason.error is BudgetError
+
+
+@pytest.mark.parametrize("tells_costs", [True, False])
+def test_jobs_that_die_during_an_outage_are_billed_until_they_ended(tells_costs):
+    site, world = budgeted(100, 10, walltime=86400)
+    world.tells_costs = tells_costs
+    world.fleet.scale(2)
+    site.run(300)
+    world.down = True
+    for job in world.running:
+        world.end(job, JobState.FAILED, reason="NODE_FAIL")
+    site.run(10 * 3600, step=20)
+    assert spent(world) == pytest.approx(billed(site), rel=0.02)
+    world.down = False
+    site.run(400)
+    assert (len(world.running), world.fleet.summary().stop_reason) == (2, None)
+    assert spent(world) == pytest.approx(billed(site), rel=0.02)
+
+
+@pytest.mark.parametrize("drain_time", [2, 1000])
+def test_a_small_budget_holds_however_long_the_drain_would_take(drain_time):
+    site, world = budgeted(120 / 3600, 1, walltime=3600)
+    world.drain_time = drain_time
+    world.fleet.scale(4)
+    site.run(100)
+    assert (world.alive, 60 < world.billed <= 120) == ([], True)
+
+
+def test_a_scheduler_job_counts_and_ends_in_time_after_the_workers():
+    site, world = budgeted(2, 8, walltime=86400)
+    site.budget.scheduler_job = SchedulerJob(started_at=0, cores=8)
+    world.fleet.scale(1)
+    while not site.budget.ends_scheduler_job(world.now):
+        site.run(1)
+    assert (world.alive, world.lost_work) == ([], 0)
+    assert 1.9 < billed(site) + 8 * world.now / 3600 < 2
+    assert "Its scheduler_job ends in 0:02:" in site.reports[-1].message

@@ -224,3 +224,51 @@ def test_the_accounting_is_asked_sparingly_about_a_forgotten_job(lag, words):
 
 def test_polls_stay_gentle_where_they_must_catch_a_grace_time():
     assert 38 <= len(busy_site(100, seconds=600, walltime=86400).asked(Poll)) <= 42
+
+
+def test_jobs_that_are_requeued_while_they_start_are_replaced():
+    world = World(walltime=600)
+    world.start_up = 20
+    world.fleet.scale(1)
+    for _ in range(6):
+        world.run(10)
+        for job in world.running:
+            world.end(job, JobState.PENDING, code=143, signal="TERM")
+        world.run(25)
+        for job in world.running:
+            world.end(job, JobState.PENDING, code=143, signal="TERM")
+    world.run(200)
+    assert (world.fleet.summary().stop_reason, len(world.running), len(world.alive)) == (None, 1, 1)
+
+
+@pytest.mark.parametrize("jobs", [1, 5])
+def test_workers_that_gave_up_while_this_process_was_busy_are_no_failed_starts(jobs):
+    world = World(walltime=600, startup_timeout=90)
+    world.unreachable = True
+    world.fleet.scale(jobs)
+    for _ in range(4):
+        world.run(1)
+        world.now += 100  # The fleet gets no turn.
+        world.fleet.stalled(world.now)
+        for job in world.running:
+            world.end(job, JobState.FAILED, code=1)
+        world.run(15)
+    world.unreachable = False
+    world.run(400)
+    assert (world.fleet.summary().stop_reason, len(world.running)) == (None, jobs)
+
+
+@pytest.mark.parametrize("turn", [90, 300])
+def test_under_gang_scheduling_a_job_gets_to_run_for_many_turns(turn):
+    world = World(walltime=86400)
+    world.fleet.scale(1)
+    for _ in range(12):
+        world.run(turn, 2)
+        suspended = world.running
+        for job in suspended:
+            world.suspend(job)
+        world.run(turn, 2)
+        for job in suspended:
+            job.interruption = job.frozen_at = None
+    assert max(job.results for job in world.running) >= 8 * turn
+    assert world.fleet.summary().stop_reason is None

@@ -3,10 +3,10 @@
 import logging
 
 import pytest
-from world import World
+from world import Site, World
 
 from jobqueue_core import Failure, JobFailedError, JobState, SubmitError
-from jobqueue_core.fleet import Rejected, Submit
+from jobqueue_core.fleet import Nodes, Rejected, Submit
 
 DRAINED = Rejected(Failure.REFUSED, "Required partition not available")
 DISK_FULL = Rejected(Failure.REFUSED, "No space left on device", sent=False)
@@ -94,8 +94,33 @@ def test_an_exclusion_that_leaves_no_node_is_dropped_where_the_scheduler_accepts
     world.refuses_hopeless_jobs = False
     world.run(10)
     world.bad_nodes = set()
-    world.run(40)
+    world.run(3640, 5)
     assert len(world.running) == len(world.alive) == 1
+
+
+def test_a_bad_node_is_avoided_for_its_hour_although_all_the_others_are_busy():
+    world = with_nodes("bad1", "node2")
+    world.capacity = 1
+    world.run(1)
+    world.capacity = 0
+    world.run(3000, 5)
+    (job,) = world.alive
+    assert (job.excluded, len(world.asked(Submit))) == (("bad1",), 2)
+
+
+def test_a_bad_node_is_still_avoided_after_a_new_scale_and_by_the_other_pools():
+    nodes = Nodes()
+    first, second = (World(name=name, can_exclude=True, nodes=nodes) for name in "ab")
+    for world in first, second:
+        world.nodes, world.bad_nodes = ["bad1", "node2"], {"bad1"}
+    first.fleet.scale(1)
+    Site(first, second).run(30)
+    for world in first, second:
+        world.fleet.reset()
+        world.fleet.scale(2)
+        world.run(5)
+        assert [job.node for job in world.running] == ["node2"] * 2
+    assert (len(first.warnings), second.warnings) == (1, [])
 
 
 def test_an_outage_is_no_sign_that_the_bad_node_is_the_only_one():
