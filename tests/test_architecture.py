@@ -36,7 +36,7 @@ MAY_USE_PRIVATE_NAMES = {
         "retiring",
         "wire",
     ],
-    "security": ["tls", "tls_errors"],
+    "security": ["http_guard", "http_ports", "tls", "tls_errors"],
     "tasks": ["blame", "deaths", "progress", "walltimes", "workload"],
     "views": ["dashboard", "notebook"],
 }

@@ -34,11 +34,12 @@ from jobqueue_core.cluster.setup import set_up
 from jobqueue_core.cluster.wiring import Wiring
 from jobqueue_core.costs import ClusterReport
 from jobqueue_core.dask_features import Feature, Features
-from jobqueue_core.detached import Served, Service, is_users_connection
+from jobqueue_core.detached import Served, Service
 from jobqueue_core.errors import ConfigError, JobqueueError
 from jobqueue_core.host.clock import now
 from jobqueue_core.host.executor import Done
 from jobqueue_core.model import JobRecord
+from jobqueue_core.security import guard_dashboard, guard_workers, is_from_this_user
 from jobqueue_core.tasks import clients_have_heard
 from jobqueue_core.views.dashboard import EVERYWHERE, add_jobs_page, dashboard_socket
 from jobqueue_core.views.notebook import ClusterWithTables
@@ -354,6 +355,7 @@ class JobqueueCluster(ClusterWithTables):
             warnings.filterwarnings("ignore", "Port 8787 is already in use")
             self.scheduler = scheduler = setup.make_scheduler()
         features = Features(self._cluster_log.warn, cluster=self, scheduler=scheduler)
+        guard_dashboard(scheduler, features)
         self._follows_workers = features.has(LIVE_INFO)
         features.has(ERRORS_IN_WAITS)  # Dask would not call us, so warn now.
         if features.has(CLUSTER_LOG):
@@ -372,6 +374,7 @@ class JobqueueCluster(ClusterWithTables):
         self._serve(scheduler, features, wiring)
         forgotten.opened(self.name, setup.pools, on_users_loop=self._runner is None)
         steps.push_async_callback(self._end_jobs)
+        await guard_workers(scheduler, features)
         await wiring.start(self._begin_closing)
         if self._follows_workers:
             await super()._start()
@@ -402,7 +405,7 @@ class JobqueueCluster(ClusterWithTables):
         Service(scheduler, features, served)
         prefix = options.scheduler_options.get("http_prefix") or ""
         log_of = functools.partial(display.log_of, pools)
-        add_jobs_page(scheduler, features, prefix, self._jobs_page, log_of, is_users_connection)
+        add_jobs_page(scheduler, features, prefix, self._jobs_page, log_of, is_from_this_user)
 
     # Closing
 

@@ -21,7 +21,6 @@ from jobqueue_core.lazy import on_first_use
 if TYPE_CHECKING:
     from jobqueue_core.detached.handle import RunningCluster, discover, handle_on_detached
     from jobqueue_core.detached.owner import run_owner
-    from jobqueue_core.detached.relay import is_users_connection
     from jobqueue_core.detached.service import Served, Service
 else:
     __getattr__ = on_first_use(
@@ -30,7 +29,6 @@ else:
         discover="handle",
         handle_on_detached="handle",
         run_owner="owner",
-        is_users_connection="relay",
         Served="service",
         Service="service",
     )
@@ -43,7 +41,6 @@ __all__ = [
     "discover",
     "handle_on_detached",
     "held_by_this_process",
-    "is_users_connection",
     "options_if_detached",
     "place_of",
     "run_monitor",

@@ -2,7 +2,7 @@
 
 Each cluster has TLS keys of its own, unless the user gives others. They reach the jobs as private
 files. The user's other processes find them through the ledgers, by the cluster's address. HTTP has
-no keys, so there the question is whose connection it is.
+no keys, so a server on loopback asks whose connection it is, and refuses all but this user's.
 """
 
 from jobqueue_core.security.by_address import (
@@ -12,6 +12,8 @@ from jobqueue_core.security.by_address import (
     load_security,
 )
 from jobqueue_core.security.for_jobs import write_keys
+from jobqueue_core.security.http_guard import refuse
+from jobqueue_core.security.http_ports import guard_dashboard, guard_workers
 from jobqueue_core.security.keys import (
     choose_security,
     client_key_files,
@@ -25,6 +27,8 @@ __all__ = [
     "choose_security",
     "client_key_files",
     "folder_of",
+    "guard_dashboard",
+    "guard_workers",
     "install_loader",
     "is_from_this_user",
     "keys_for",
@@ -33,5 +37,6 @@ __all__ = [
     "load_security",
     "protect_connections",
     "protect_this_process",
+    "refuse",
     "write_keys",
 ]

@@ -9,6 +9,7 @@ from distributed.security import Security
 from jobqueue_core.host.folder import Folder
 from jobqueue_core.jobscript.script import Contact
 from jobqueue_core.security.by_address import other_loader, users_authority
+from jobqueue_core.security.http_ports import WITHOUT_ROUTES
 from jobqueue_core.security.keys import store_client_keys, worker_key_files
 
 _FLAGS = {"ca_file": "--tls-ca-file", "cert": "--tls-cert", "key": "--tls-key"}
@@ -21,7 +22,7 @@ def write_keys(folder: Folder, address: str, security: Security) -> Contact:
     store_client_keys(security, protocol, folder)
     arguments = [f"--protocol {shlex.quote(protocol)}"]
     arguments += [f"{_FLAGS[role]} {word}" for role, word in keys.items()]
-    return Contact(address, arguments, _for_clients_in_tasks(keys, security))
+    return Contact(address, arguments, _for_clients_in_tasks(keys, security) | WITHOUT_ROUTES)
 
 
 def _for_clients_in_tasks(keys: dict[str, str], security: Security) -> dict[str, str]:

@@ -60,7 +60,7 @@ def add_jobs_page(
             self.write(render(menu))
 
     class LogPage(web.RequestHandler):
-        """The dashboard has no login, and logs are private. So it asks whose connection this is."""
+        """Logs stay private on a dashboard that the user shares."""
 
         async def get(self, key: str) -> None:
             self.set_header("Content-Type", "text/plain; charset=utf-8")

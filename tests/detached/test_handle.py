@@ -87,7 +87,7 @@ def test_it_has_the_budget_the_report_and_a_target_for_several_pools(start):
         wait_until(lambda: "b" in [job.pool for job in cluster.jobs])
 
 
-def test_the_dashboard_of_another_host_is_relayed_and_its_logs_stay_private(start, monkeypatch):
+def test_the_dashboard_of_another_host_is_relayed_for_this_user_alone(start, monkeypatch):
     cluster = start(name="mine", n_workers=1)
     cluster.wait_for_workers(1)
     handle = connect("mine")
@@ -100,8 +100,9 @@ def test_the_dashboard_of_another_host_is_relayed_and_its_logs_stay_private(star
     with urllib.request.urlopen(log_link) as page:
         assert b"Start worker at" in page.read()
     monkeypatch.setattr(relay, "is_from_this_user", lambda connection: False)
-    with pytest.raises(urllib.error.HTTPError, match="403"):
-        urllib.request.urlopen(log_link)
+    for address in (log_link, handle.dashboard_link.replace("/status", "/health")):
+        with pytest.raises(urllib.error.HTTPError, match="403"):
+            urllib.request.urlopen(address)
 
 
 def test_a_handle_that_is_dropped_hangs_up_and_one_that_is_kept_hears_of_the_end(start, caplog):
