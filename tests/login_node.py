@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import socket
 import subprocess
 from pathlib import Path
 
@@ -19,16 +20,20 @@ class Login:
             subprocess.run(
                 ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True
             )
-        (folder / "known_hosts").write_text(f"[127.0.0.1]:2222 {(folder / 'host.pub').read_text()}")
+        # The port names our shared connection, whose socket in /tmp other test beds see too.
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        host_key = (folder / "host.pub").read_text()
+        (folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {host_key}")
         (folder / "sshd_config").write_text(
-            f"ListenAddress 127.0.0.1:2222\nHostKey {folder}/host\nPidFile none\nStrictModes no\n"
+            f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nPidFile none\nStrictModes no\n"
             f"AuthorizedKeysFile {folder}/user.pub\n"
             f"SetEnv HOME={folder} XDG_STATE_HOME={self.home}\n"
         )
         (folder / ".profile").write_text("echo 'Welcome! 3 days left'\n")
         (folder / "config").write_text(
             f"Host stranger\n  UserKnownHostsFile /dev/null\n  HostName localhost\n"
-            f"Host *\n  HostName 127.0.0.1\n  Port 2222\n  IdentityFile {folder}/user\n"
+            f"Host *\n  HostName 127.0.0.1\n  Port {port}\n  IdentityFile {folder}/user\n"
             f"  UserKnownHostsFile {folder}/known_hosts\n  StrictHostKeyChecking yes\n"
         )
         (folder / "bin").mkdir()
@@ -38,6 +43,11 @@ class Login:
         (folder / "bin/ssh").chmod(0o700)
         Path("/run/sshd").mkdir(exist_ok=True)
         self.start()
+
+    def configure(self, *lines):
+        """Add to the user's ssh config."""
+        with (self.folder / "config").open("a") as config:
+            config.writelines(f"  {line}\n" for line in lines)
 
     def start(self):
         argv = [

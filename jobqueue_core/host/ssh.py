@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import dataclasses
 import functools
@@ -25,6 +26,21 @@ _BEGIN, _END = "--jobqueue-begin--", "--jobqueue-exit--"
 _LOGIN = (
     'case ${SHELL:-csh} in *csh) exec /bin/sh -l -s ;; esac; exec "$SHELL" -l -c "exec /bin/sh -s"'
 )
+# A config that was written for logging in must not change what our commands do.
+_OPTIONS = {
+    "BatchMode": "yes",
+    "ServerAliveInterval": "10",
+    "ClearAllForwardings": "yes",
+    "PermitLocalCommand": "no",
+}
+# An ssh refuses an option that it does not know: the first before OpenSSH 7.6, the rest before 8.7.
+_NEWER_OPTIONS = {
+    "RemoteCommand": "none",
+    "SessionType": "default",
+    "StdinNull": "no",
+    "ForkAfterAuthentication": "no",
+}
+_SECONDS_SHARED = "120"
 
 
 @dataclass(frozen=True)
@@ -71,6 +87,10 @@ class Ssh:
             raise (ConnectionError if result.cut_short else OSError)(result.message)
         return result.stdout
 
+    def read(self, path: Path) -> bytes:
+        """A whole file, byte for byte."""
+        return base64.b64decode(self.must(f"base64 < {shlex.quote(str(path))}"))
+
     def to_port(self, host_and_port: str) -> list[str]:
         """A command whose stdin and stdout are a connection to that place, made from this host."""
         return ["ssh", *self._options, "-W", host_and_port, "--", self.host]
@@ -86,21 +106,32 @@ class Ssh:
 
     @functools.cached_property
     def _options(self) -> list[str]:
-        options = ["BatchMode=yes", "ServerAliveInterval=10", "ClearAllForwardings=yes"]
-        config = transport.run(Command(["ssh", "-G", "--", self.host]), _FILE_TIMEOUT)
-        # The user's own shared connection, if any, is the one that has had their second factor.
-        if not re.search(r"(?m)^controlpath (?!none$)", config.stdout):
-            sockets = Path(f"/tmp/jobqueue-ssh-{os.getuid()}")  # A socket's path must be short.
-            with contextlib.suppress(OSError):
-                sockets.mkdir(mode=0o700, exist_ok=True)
-                facts = sockets.lstat()  # Somebody else may have made it first.
-                if facts.st_uid == os.getuid() and facts.st_mode == stat.S_IFDIR | 0o700:
-                    options += [
-                        "ControlMaster=auto",
-                        f"ControlPath={sockets}/%C",
-                        "ControlPersist=120",
-                    ]
-        return ["-T", *(word for option in options for word in ("-o", option))]
+        listing = transport.run(Command(["ssh", "-G", "--", self.host]), _FILE_TIMEOUT).stdout
+        config = dict(re.findall(r"(?m)^(\w+) (.*)", listing))
+        known = {name: value for name, value in _NEWER_OPTIONS.items() if name.lower() in config}
+        options = _OPTIONS | known | _sharing(config)
+        return ["-T", *(word for item in options.items() for word in ("-o", "=".join(item)))]
+
+
+def _sharing(config: dict[str, str]) -> dict[str, str]:
+    """The options by which commands share a connection, given the user's own settings."""
+    # The user's own shared connection, if any, is the one that has had their second factor.
+    if config.get("controlpath", "none") != "none":
+        if config.get("controlmaster") != "auto":  # They open it themselves, and we only join it.
+            return {"ControlMaster": "no"}
+        # Unless it persists, the command that opened it cannot end while another session uses it.
+        return {"ControlPersist": _SECONDS_SHARED} if config.get("controlpersist") == "no" else {}
+    sockets = Path(f"/tmp/jobqueue-ssh-{os.getuid()}")  # A socket's path must be short.
+    with contextlib.suppress(OSError):
+        sockets.mkdir(mode=0o700, exist_ok=True)
+        facts = sockets.lstat()  # Somebody else may have made it first.
+        if facts.st_uid == os.getuid() and facts.st_mode == stat.S_IFDIR | 0o700:
+            return {
+                "ControlMaster": "auto",
+                "ControlPath": f"{sockets}/%C",
+                "ControlPersist": _SECONDS_SHARED,
+            }
+    return {}
 
 
 def _environment_of(command: Command) -> str:

@@ -1,11 +1,14 @@
 """Submitting through ssh, to a real Slurm."""
 
+import contextlib
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,12 +17,15 @@ from distributed import Client
 from login_node import Login
 
 from jobqueue_core import (
+    Command,
     ConfigError,
     JobFailedError,
     JobqueueError,
     connect,
     make_cluster,
 )
+from jobqueue_core.host.ssh import Ssh
+from jobqueue_core.host.tunnel import Tunnel
 from jobqueue_core.testing import wait_until
 
 pytestmark = pytest.mark.testbed("slurm")
@@ -35,7 +41,86 @@ def login(tmp_path, monkeypatch):
     login.cut()
 
 
+FOR_LOGGING_IN = [
+    "RemoteCommand tmux attach",
+    "RequestTTY force",
+    "SessionType none",
+    "StdinNull yes",
+    "ForkAfterAuthentication yes",
+    "PermitLocalCommand yes",
+    "LocalCommand echo Hello",
+    "LocalForward 127.0.0.1:%(taken)s 127.0.0.1:%(taken)s",
+    "ExitOnForwardFailure yes",
+]
+SHARED = "ControlPath /run/ssh-%%C"
+
+
+@contextlib.contextmanager
+def tunnel_is_open(ssh, server):
+    """It carries exactly what is sent, both ways, and passes on the end."""
+    with contextlib.closing(Tunnel(ssh, f"127.0.0.1:{server.getsockname()[1]}")) as tunnel:
+        with socket.create_connection(("127.0.0.1", tunnel.port), 20) as near:
+            with server.accept()[0] as far:
+                far.settimeout(20)
+                yield
+                near.sendall(b"\n~.\xff")
+                far.sendall(far.recv(9))
+                assert near.recv(9) == b"\n~.\xff"
+            assert near.recv(9) == b""
+
+
+@pytest.mark.parametrize("first", ["tunnel", "command"])
+@pytest.mark.parametrize(
+    ("sharing", "logins"),
+    [
+        (["ControlPersist yes"], 1),
+        ([SHARED, "ControlMaster auto", "ControlPersist 10m"], 1),
+        ([SHARED, "ControlMaster auto"], 1),
+        ([SHARED, "ControlMaster yes", "ControlPersist 10m"], 3),
+    ],
+)
+def test_commands_and_the_tunnel_work_with_a_config_for_logging_in(login, sharing, logins, first):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(20)
+        ports = {"taken": server.getsockname()[1]}
+        login.configure(*(line % ports for line in [*FOR_LOGGING_IN, *sharing]))
+        ssh = Ssh("login1")
+
+        def command():
+            result = ssh.run(Command(["/bin/sh", "-c", "cat; exit 3"], stdin="a\nb"), 20)
+            assert (result.returncode, result.stdout, result.stderr) == (3, "a\nb", "")
+
+        if first == "command":
+            command()
+        with tunnel_is_open(ssh, server):
+            command()
+        if first == "tunnel":
+            command()
+    assert login.logins == logins
+
+
+def test_a_command_ends_while_another_session_uses_the_connection_that_it_opened(login, tmp_path):
+    login.configure(SHARED % (), "ControlMaster auto")
+    ssh, joined = Ssh("login1"), tmp_path / "joined"
+    with ThreadPoolExecutor() as threads, socket.create_server(("127.0.0.1", 0)) as server:
+        command = threads.submit(ssh.shell, f"until [ -e {joined} ]; do sleep 0.1; done")
+        wait_until(lambda: login.logins and ssh.must("echo up"))
+        with tunnel_is_open(ssh, server):
+            joined.touch()
+            wait_until(command.done, 10)
+            assert command.result().returncode == 0
+
+
+@pytest.mark.parametrize("master", ["no", "yes", "auto"])
+def test_the_connection_that_the_user_opened_is_joined(login, tmp_path, master):
+    login.configure(SHARED % (), f"ControlMaster {master}", "ControlPersist 10m")
+    subprocess.run(["ssh", "-o", "ControlMaster=yes", "login1", "true"], check=True)
+    (tmp_path / "user").unlink()  # As a second factor, which we cannot give.
+    assert Ssh("login1").must("echo joined") == "joined\n"
+
+
 def test_a_laptop_runs_its_cluster_over_there_and_attaches_again_after_a_cut(login, caplog):
+    login.configure("RemoteCommand tmux attach", "RequestTTY yes", "ControlPersist yes")
     options = {"submit_host": "login1", "detach": True, "n_workers": 1, "name": "far"}
     cluster = make_cluster("slurm", **options)
     with Client(cluster.scheduler_address) as client:
