@@ -6,15 +6,34 @@ import contextlib
 import contextvars
 import datetime
 import logging
+import re
 import threading
 from collections.abc import Callable, Iterator
 
 _LINES_KEPT = 1000
+# C0 but for tab and line feed, DEL and C1, the marks that reorder or break a line, and the
+# surrogates that stand for raw bytes.
+_CONTROL_CODES = re.compile(
+    r"[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 
 _lock = threading.Lock()
 # The level that each open cluster asked for, the newest last.
 _asked: list[int] = []
 _quietened: set[logging.Handler] = set()
+
+
+def as_text(words: str) -> str:
+    """A job's or a scheduler's words for a terminal, with each control code spelled out."""
+    return _CONTROL_CODES.sub(lambda code: ascii(code[0])[1:-1], words.replace("\r\n", "\n"))
+
+
+def _spell_out_codes(record: logging.LogRecord) -> bool:
+    record.msg, record.args = as_text(record.getMessage()), ()
+    return True
+
+
+logging.getLogger("jobqueue").addFilter(_spell_out_codes)
 
 
 class ClusterLog:
@@ -25,6 +44,7 @@ class ClusterLog:
         self.listeners: list[Callable[[int, str], object]] = []
 
     def record(self, level: int, message: str) -> None:
+        message = as_text(message)
         tell_user(level, message)
         if level >= logging.INFO:
             for listener in self.listeners:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NewType, TypeVar
 
 from jobqueue_core.errors import CommandError, ConfigError, SubmitError
+from jobqueue_core.logs import as_text
 
 Bytes = NewType("Bytes", int)
 """The type of an option that users write as ``"16GB"`` or ``"16 GiB"``."""
@@ -73,7 +74,7 @@ class Result:
     def message(self) -> str:
         """The program's own words, for an error message."""
         words = "\n".join(filter(None, (self.stderr.strip(), self.stdout.strip())))
-        words = without_secrets(words, self.command.secrets if self.command else ())
+        words = as_text(without_secrets(words, self.command.secrets if self.command else ()))
         if len(words) > _QUOTED_CHARACTERS:
             half = _QUOTED_CHARACTERS // 2
             words = f"{words[:half]} [...] {words[-half:]}"

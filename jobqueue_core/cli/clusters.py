@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import re
-import shlex
-import shutil
 import socket
-import sys
 from typing import Any
 
 import click
@@ -17,6 +15,7 @@ from jobqueue_core.cli import output
 from jobqueue_core.detached import scheduler_jobs
 from jobqueue_core.errors import JobqueueError, suggest
 from jobqueue_core.fleet import Rejected, status_of
+from jobqueue_core.host.folder import is_gone
 from jobqueue_core.host.ssh import Ssh
 from jobqueue_core.recovery import log_index
 from jobqueue_core.recovery.ledger import Ledger
@@ -77,18 +76,22 @@ def logs(job: str | None, path: bool) -> None:
     if job not in known:
         raise JobqueueError(f"No job {job + ' ' if job else ''}is on record.{suggest(job, known)}")
     first, host = known[job]
-    if host:
-        found = Ssh(host).shell(f"cat {shlex.quote(str(first))}").checked()
-        click.echo(f"{host}:{first}\n" if path else found.stdout, nl=False)
-        return
-    log = next((p for p in (first, first.with_suffix(".out")) if p.exists()), None)
-    if log is None:
-        raise JobqueueError(f"Job {job} has no log at {first}. It may not have started.")
-    if path:
-        click.echo(log)
-    else:
-        with log.open("rb") as file:
-            shutil.copyfileobj(file, sys.stdout.buffer)
+    try:
+        if host and path:
+            click.echo(f"{host}:{first}")
+        elif host:
+            output.show_log(io.BytesIO(Ssh(host).read(first)))
+        elif not (found := [p for p in (first, first.with_suffix(".out")) if not is_gone(p)]):
+            raise JobqueueError(f"Job {job} has no log at {first}. It may not have started.")
+        elif path:
+            click.echo(found[0])
+        else:
+            with found[0].open("rb") as file:
+                output.show_log(file)
+    except BrokenPipeError:  # As after `| head`. Click ends quietly.
+        raise
+    except OSError as error:
+        raise JobqueueError(f"Cannot read the log of job {job}: {error}") from error
 
 
 @click.command()

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from jobqueue_core import JobqueueError, __version__
+from jobqueue_core.logs import as_text
 
 # Each command's name, and its module and function.
 _COMMANDS = {
@@ -51,11 +52,11 @@ class _Group(click.Group):
             try:
                 return super().invoke(context)
             except JobqueueError as error:
-                raise click.ClickException(str(error)) from error
+                raise click.ClickException(as_text(str(error))) from error
 
 
 def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
-    click.echo(f"Warning: {message}", err=True)
+    click.echo(as_text(f"Warning: {message}"), err=True)
 
 
 @click.group("jobqueue", cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
+import shutil
+import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from jobqueue_core.logs import as_text
+from jobqueue_core.views.text import printable
+
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 _COLOURS = {"running": "green", "alive": "green", "draining": "yellow", "held": "yellow"}
 _COLOURS |= dict.fromkeys(("failed", "stuck", "dead"), "red")
+_CHARACTERS_AT_ONCE = 2**16
 
 
 def table(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> Table:
@@ -44,6 +51,16 @@ def show(
     click.echo(re.sub(r" +\n", "\n", captured.get()), nl=False)
 
 
+def show_log(log: BinaryIO) -> None:
+    """A pipe gets the exact bytes, and a terminal only text."""
+    if not sys.stdout.isatty():
+        shutil.copyfileobj(log, sys.stdout.buffer)
+        return
+    with io.TextIOWrapper(log, "utf-8", "backslashreplace") as text:
+        while words := text.read(_CHARACTERS_AT_ONCE):
+            sys.stdout.buffer.write(as_text(words).encode(sys.stdout.encoding, "backslashreplace"))
+
+
 def _cell(value: object) -> Text:
     if isinstance(value, bool):
         text = "yes" if value else "no"
@@ -52,4 +69,4 @@ def _cell(value: object) -> Text:
     else:
         text = "" if value is None else str(value)
     # As Text, it is never read as markup. The scheduler's words may hold terminal codes too.
-    return Text(re.sub(r"[\0-\x1f\x7f]", " ", text), style=_COLOURS.get(text, ""))
+    return Text(printable(text), style=_COLOURS.get(text, ""))

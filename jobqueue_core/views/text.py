@@ -7,6 +7,8 @@ from datetime import datetime
 
 from dask.utils import format_bytes
 
+from jobqueue_core.logs import as_text
+
 
 def table(rows: Sequence[Sequence[object]]) -> str:
     """Aligned columns, each row on one line."""
@@ -17,8 +19,8 @@ def table(rows: Sequence[Sequence[object]]) -> str:
 
 
 def printable(value: object) -> str:
-    """A user's or a scheduler's words may hold line breaks and terminal codes."""
-    return "".join(character if character.isprintable() else " " for character in str(value))
+    """A user's or a scheduler's words as text, on one line."""
+    return as_text(str(value)).replace("\n", " ").replace("\t", " ")
 
 
 def duration(seconds: float) -> str:
