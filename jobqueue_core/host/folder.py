@@ -13,12 +13,20 @@ from datetime import timedelta
 from pathlib import Path
 from typing import ClassVar
 
+from jobqueue_core.host import transport
+from jobqueue_core.logs import as_text
+from jobqueue_core.model import Command, Result
+
 LOG_TAIL_BYTES = 2**17
 LOGS_KEPT = timedelta(days=14)
 
 WORKER_CONFIG = "dask.yaml"
 PRELOAD = "jobqueue_preload.py"
 WORKER_LAUNCHER = "jobqueue_launcher.py"
+
+RESTRICT = Path(__file__).with_name("restrict.sh").read_text()
+"""Shell code, so that it serves on a submit host too."""
+_RESTRICT_TIMEOUT = 120
 
 _NAME = re.compile(r"jobqueue-[0-9a-f]{8}")
 _STATUS_FILE = re.compile(
@@ -46,9 +54,22 @@ def write_private(path: Path, data: bytes, mode: int = 0o600) -> None:
             draft.unlink()
 
 
-def make_private_folder(path: Path) -> None:
-    """A new folder that only this user can enter."""
-    path.mkdir(mode=0o700)
+def make_private_folder(path: Path, *, exist_ok: bool = False) -> None:
+    """A folder that only this user can enter, or an `OSError`. New folders in it are so too."""
+    path.mkdir(mode=0o700, exist_ok=exist_ok)
+    argv = ["/bin/sh", "-c", f'cd "$1" || exit\n{RESTRICT}', "sh", str(path.absolute())]
+    result = transport.run(Command(argv), _RESTRICT_TIMEOUT)
+    if result.stdout != "private\n":
+        with contextlib.suppress(OSError):
+            path.rmdir()
+        raise not_private(str(path), result)
+
+
+def not_private(place: str, restricting: Result) -> OSError:
+    return PermissionError(
+        f"{place} cannot be closed to other accounts: {as_text(restricting.stderr.strip())}. "
+        "Choose a place on another file system"
+    )
 
 
 def remove_tree(path: Path) -> bool:
@@ -131,17 +152,17 @@ class Folder:
 
     def move_to(self, new: Folder) -> None:
         """Leave a link in its place. If the copy fails, nothing has changed."""
-        new.path.mkdir(mode=0o700)
+        make_private_folder(new.path)
+        link = self.path.with_suffix(".link")
         try:
-            if new.path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
-                raise PermissionError(f"{new.path} cannot be made private.")
             shutil.copytree(self.path, new.path, dirs_exist_ok=True)
             write_private(new.run / ".gitignore", b"*\n")  # The keys may now be in a repository.
+            link.symlink_to(new.path)  # Now, since a full disk may have no room for it.
         except OSError:
             shutil.rmtree(new.path, ignore_errors=True)
             raise
         aside = self.path.rename(self.path.with_suffix(".moved"))
-        self.path.symlink_to(new.path)
+        link.rename(self.path)
         shutil.rmtree(aside, ignore_errors=True)
 
     def publish_inputs(self) -> None:
@@ -167,7 +188,7 @@ class Folder:
         for path in (log, log.with_suffix(".out")):
             with contextlib.suppress(OSError):
                 text = self._end_of(path).decode(errors="replace").strip()
-                found = path, re.sub(r"[\0-\x08\x0b-\x1f\x7f]", "?", text)
+                found = path, as_text(text)
                 if text:
                     break
         return found
@@ -195,7 +216,9 @@ class Folder:
                 if _NAME.fullmatch(other.path.name):
                     facts = other.path.lstat()
                     is_stale = facts.st_uid == os.getuid() and facts.st_mtime < too_old
-                    if is_stale and is_gone(other.run):
+                    # A link may lead to a file system that is not mounted just now.
+                    is_in_sight = os.path.isdir(os.path.dirname(os.path.realpath(other.path)))
+                    if is_stale and is_in_sight and is_gone(other.run):
                         if stat.S_ISLNK(facts.st_mode):
                             other.path.unlink()  # Logs in a working directory are the user's.
                         else:

@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from jobqueue_core.host.folder import LOG_TAIL_BYTES, LOGS_KEPT, Folder
+from jobqueue_core.host.folder import LOG_TAIL_BYTES, LOGS_KEPT, RESTRICT, Folder, not_private
 from jobqueue_core.host.ssh import Ssh
+
+# `test -e` would also say no of a folder that cannot be read just now.
+_REMOVE_IF_CLOSED = """
+for folder; do
+    names=$(ls "$folder") || continue
+    case $names in *run*) ;; *) rm -rf "$folder" ;; esac
+done
+"""
 
 
 def _word(path: Path) -> str:
@@ -20,6 +28,8 @@ class RemoteFolder(Folder):
 
     ssh: Ssh
     local_copy: Folder
+    _taken: set[str] = field(default_factory=set, init=False, compare=False, repr=False)
+    """The status files that were passed on, but may not have been removed."""
 
     least_pause = 1.0
 
@@ -29,13 +39,19 @@ class RemoteFolder(Folder):
 
     def create(self, log_directory: Path) -> None:
         self.local_copy.create(self.local_copy.logs)
-        private = " ".join(
-            map(_word, (self.path, self.logs, self.run, self.status_files, self.inputs))
-        )
-        parent, logs = _word(self.path.parent), _word(log_directory)
+        path = _word(self.path)
         # Where the two hosts share a home, the local copy is that very folder.
-        make = f'for f in {private}; do [ -O "$f" ] || mkdir -m 700 "$f" || exit; done'
-        self.ssh.must(f"mkdir -p {parent} || exit; {make}; mkdir -p {logs}")
+        self.ssh.must(
+            f"mkdir -p {_word(self.path.parent)} && {{ [ -O {path} ] || mkdir -m 700 {path}; }}"
+        )
+        result = self.ssh.shell(f"cd {path} || exit\n{RESTRICT}")
+        if result.cut_short:
+            raise ConnectionError(result.message)
+        if result.stdout != "private\n":
+            self.ssh.shell(f"rmdir {path}")
+            raise not_private(f"{self.ssh.host}:{self.path}", result)
+        inner = " ".join(map(_word, (self.logs, self.run, self.status_files, self.inputs)))
+        self.ssh.must(f"mkdir -p -m 700 {inner} && mkdir -p {_word(log_directory)}")
 
     def publish_inputs(self) -> None:
         for path in self.local_copy.inputs.iterdir():
@@ -60,14 +76,18 @@ class RemoteFolder(Folder):
         name = "jobqueue-" + "[0-9a-f]" * 8
         self.ssh.shell(
             f"find {_word(self.path.parent)} -maxdepth 1 -type d -name '{name}' -user \"$(id -u)\" "
-            f"-mtime +{LOGS_KEPT.days} ! -exec test -e {{}}/run ';' -exec rm -rf {{}} +"
+            f"-mtime +{LOGS_KEPT.days} -exec /bin/sh -c {shlex.quote(_REMOVE_IF_CLOSED)} sh {{}} +"
         )
 
     def _take_status_names(self) -> list[str]:
         # Removed only once they have arrived, so that a dropped connection cannot lose them.
         names = self.ssh.must(f"ls {_word(self.status_files)}").split()
+        new = [name for name in names if name not in self._taken]
         words = " ".join(_word(self.status_files / name) for name in names)
-        return names if names and not self.ssh.shell(f"rm -f {words}").returncode else []
+        self._taken.clear()
+        if names and self.ssh.shell(f"rm -f {words}").returncode:
+            self._taken.update(names)
+        return new
 
     def _end_of(self, path: Path) -> bytes:
         return self.ssh.must(f"tail -c {LOG_TAIL_BYTES} {_word(path)}").encode()
