@@ -84,3 +84,22 @@ def test_without_dasks_names_the_user_is_told_and_a_worker_has_no_routes(
     monkeypatch.setattr(Features, "_exists", lambda _, name: name not in missing)
     assert get(port_of_worker(start(n_workers=1)))[0] == 404
     assert "other accounts on this host can read the dashboard" in caplog.text
+
+
+EARLY_VISIT = """
+import asyncio, socket
+async def dask_setup(worker):
+    worker.early = socket.create_connection(("127.0.0.1", worker.http_server.port), 20)
+    worker.early.sendall(b"GET /health HTTP/1.1\\r\\nHost: localhost\\r\\n\\r\\n")
+    worker.first_answer = await asyncio.to_thread(worker.early.recv, 9999)
+"""
+
+
+def test_who_comes_before_a_workers_guard_gets_no_route_and_is_cut_off(start, tmp_path):
+    (tmp_path / "early.py").write_text(EARLY_VISIT)
+    cluster = start(n_workers=1, worker_extra_args=[f"--preload {tmp_path}/early.py"])
+    with Client(cluster) as client:
+        client.wait_for_workers(1)
+        seen = client.run(lambda dask_worker: (dask_worker.first_answer, dask_worker.early.recv(1)))
+    ((first, rest),) = seen.values()
+    assert (first[:12], rest) == (b"HTTP/1.1 404", b"")
