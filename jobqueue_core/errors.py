@@ -7,6 +7,8 @@ import difflib
 import errno
 from collections.abc import Iterable
 
+from jobqueue_core.logs import as_text
+
 _PASSING = {
     *(errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.ESHUTDOWN, errno.EHOSTDOWN),
     *(errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.EINTR, errno.EBUSY),
@@ -17,6 +19,9 @@ _LONGEST_SHOWN = 200
 
 class JobqueueError(Exception):
     """Base of every error that jobqueue raises."""
+
+    def __str__(self) -> str:
+        return as_text(super().__str__())  # It may quote a job or a scheduler.
 
 
 class ConfigError(JobqueueError, ValueError):

@@ -14,6 +14,7 @@ from jobqueue_core.cli import output
 from jobqueue_core.cli.flags import ClusterCommand
 from jobqueue_core.detached import options_if_detached
 from jobqueue_core.errors import ConfigError, JobqueueError
+from jobqueue_core.logs import as_text
 
 if TYPE_CHECKING:
     from jobqueue_core.cli.detached_examination import DetachedExamination
@@ -85,11 +86,11 @@ def _examine(examination: Examination | DetachedExamination) -> Iterator[tuple[s
     with examination:
         for name, step in examination.steps():
             try:
-                yield name, True, step()
+                yield name, True, as_text(step())
             except JobqueueError as error:
                 yield name, False, str(error)
                 return
 
 
 def _note(message: str) -> None:
-    click.echo(f"...  {message}", err=True)
+    click.echo(f"...  {as_text(message)}", err=True)

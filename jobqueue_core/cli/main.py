@@ -52,7 +52,7 @@ class _Group(click.Group):
             try:
                 return super().invoke(context)
             except JobqueueError as error:
-                raise click.ClickException(as_text(str(error))) from error
+                raise click.ClickException(str(error)) from error
 
 
 def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:

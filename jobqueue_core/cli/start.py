@@ -13,6 +13,7 @@ from rich.live import Live
 from jobqueue_core import make_cluster
 from jobqueue_core.cli import output
 from jobqueue_core.cli.flags import ClusterCommand
+from jobqueue_core.views.text import printable
 
 if TYPE_CHECKING:
     from jobqueue_core import JobqueueCluster
@@ -67,9 +68,8 @@ def _follow(cluster: JobqueueCluster) -> None:
                 live.update(output.table(_COLUMNS, rows.values()), refresh=True)
             else:
                 for row in (row for job_id, row in rows.items() if row != before.get(job_id)):
-                    click.echo(
-                        "job {job}: {state}, {workers} workers  {reason}".format(**row).rstrip()
-                    )
+                    line = "job {job}: {state}, {workers} workers  {reason}".format(**row)
+                    click.echo(printable(line).rstrip())
             before = rows
             if all(pool.fleet.summary().stopped for pool in cluster._pools):
                 cluster.wait_for_workers(1)  # Raises the cause, if no worker is left.

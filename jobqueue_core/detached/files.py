@@ -77,8 +77,7 @@ class ClusterFiles:
 
     def create(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        with contextlib.suppress(FileExistsError):
-            make_private_folder(self.path)
+        make_private_folder(self.path, exist_ok=True)
 
     def read(self, record: Record) -> dict[str, Any] | None:
         """None if there is none, or it is damaged. Raises `OSError` if that cannot be told."""

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from jobqueue_core import Result
+from jobqueue_core import JobFailedError, Result
 from jobqueue_core.cli import output
 from jobqueue_core.host.folder import Folder
 from jobqueue_core.logs import ClusterLog, as_text
@@ -61,6 +61,7 @@ def test_tables_errors_warnings_and_the_ends_of_logs_hold_only_text(capsys, capl
     output.show(["reason"], [{"reason": f"{WORDS}\nmore"}])
     assert capsys.readouterr().out == f"REASON\n{SHOWN} more\n"
     assert Result(1, stderr=WORDS).message.endswith(SHOWN)
+    assert str(JobFailedError(WORDS)) == SHOWN
     log = ClusterLog()
     log.warn(WORDS)
     logging.getLogger("jobqueue").warning("%s", WORDS)
