@@ -225,6 +225,8 @@ def job_variables() -> Variables:
         node="${SLURMD_NODENAME:-}",
         array_index="${SLURM_ARRAY_TASK_ID:-}",
         cores="${SLURM_CPUS_ON_NODE:-}",
+        # Slurm's own list allows for a cgroup that renumbers them. Without GPUs, it is not Slurm's.
+        gpu_ids="${SLURM_GPUS_ON_NODE:+${CUDA_VISIBLE_DEVICES:-}}",
         memory=f"$((${{SLURM_MEM_PER_NODE:-{by_cpu}}} * 1048576))",
     )
 

@@ -138,6 +138,19 @@ def test_a_submission_is_found_on_the_cluster_that_took_it():
     assert Bench("slurm").find(rows).ids == ("15",)
 
 
+def test_siblings_in_a_federation_are_one_submission():
+    rows = f"67108870|east|a-{Bench.TAG}\n67108870|west|a-{Bench.TAG}\n"
+    assert Bench("slurm", job_extra_directives="-M east,west").find(rows).ids == ("67108870;east",)
+
+
+def test_a_submission_is_found_on_the_cluster_that_the_environment_names():
+    bench = Bench("slurm")
+    assert bench.find("", Result(1, "west\n"), f"15|west|a-{Bench.TAG}\n").ids == ("15;west",)
+    assert "--clusters=west" in bench.commands[-1].argv
+    assert bench.find("", Result(255, "", "Connection closed")).failure is Failure.OUTAGE
+    assert bench.find("", Result(1)).failure is None
+
+
 def test_the_environment_loses_what_misleads_and_keeps_what_reaches_the_controller():
     bench = Bench("slurm")
     bench.submit("4\n")
