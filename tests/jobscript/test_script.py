@@ -282,3 +282,20 @@ def test_the_workers_get_the_gpus_that_were_granted():
     job = Job(plugins=Site(), python="printenv CUDA_VISIBLE_DEVICES; :")
     job.run(GIVEN="2,3", CUDA_VISIBLE_DEVICES="0")
     assert (job.log.read_text(), job.folder.take_status_files()[0].gpus) == ("2,3\n", 2)
+
+
+@pytest.mark.parametrize(
+    ("given", "shown", "devices"),
+    [("gpu2 gpu3", 4, "2,3"), ("2, 3", 2, "0,1"), ("GPU-1a,GPU-22", 2, "GPU-1a,GPU-22")],
+)
+def test_gpus_are_named_as_cuda_on_that_node_names_them(tmp_path, given, shown, devices):
+    class Site:
+        @hookimpl
+        def job_variables(self):
+            return Variables(gpu_ids="$GIVEN")
+
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\n" + "echo GPU 0: A100\n" * shown)
+    (tmp_path / "nvidia-smi").chmod(0o700)
+    job = Job(plugins=Site(), python="printenv CUDA_VISIBLE_DEVICES; :")
+    job.run(GIVEN=given, PATH=f"{tmp_path}:{os.defpath}")
+    assert job.log.read_text() == f"{devices}\n"

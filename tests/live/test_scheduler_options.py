@@ -1,12 +1,16 @@
 """What only one scheduler has."""
 
 import os
+import re
 
 import pytest
 import queues
 from distributed import Client
 
-from jobqueue_core import JobFailedError, SubmitError, make_cluster
+from jobqueue_core import Interruption, JobFailedError, JobState, SubmitError, make_cluster
+from jobqueue_core.batch.client import BatchClient
+from jobqueue_core.batch.configure import configure
+from jobqueue_core.fleet import Cancel
 from jobqueue_core.jobscript.script import Script
 from jobqueue_core.testing import wait_until
 
@@ -50,6 +54,33 @@ def test_memory_is_a_property_of_the_cores():
     with make_cluster("oar", memory="9GiB", **options) as cluster:
         with pytest.raises(SubmitError, match="not enough resources"):
             cluster.wait_for_workers(1)
+
+
+@pytest.mark.testbed("oar")
+def test_a_job_that_oar_resubmits_is_followed_and_cancelled():
+    batch = BatchClient(configure("oar", {}))
+    submit = f"oarsub -d {os.environ['HOME']} -O /dev/null -E /dev/null -l /nodes=1"
+
+    def submitted(words):
+        return re.search(r"OAR_JOB_ID=(\d+)", queues.run(f"{submit} {words}"))[1]
+
+    ours = submitted("-t besteffort -t idempotent 'sleep 600'")
+    wait_until(lambda: batch.poll([ours])[ours].state is JobState.RUNNING)
+    rival = submitted("'sleep 600'")
+    wait_until(lambda: batch.poll([ours])[ours].state is JobState.PENDING)
+    assert batch.poll([ours])[ours].interruption is Interruption.PREEMPTED
+    assert batch.cancel(Cancel((ours, rival))) is None
+    wait_until(lambda: queues.count("oar") == 0)
+    assert batch.cancel(Cancel((ours,))) is None
+
+
+@pytest.mark.testbed("drmaa")
+def test_a_job_in_the_error_state_is_stuck():
+    job_id = queues.run("qsub -terse -b y -wd /nowhere true").strip()
+    batch = BatchClient(configure("drmaa", {}))
+    wait_until(lambda: batch.poll([job_id])[job_id].state is JobState.STUCK)
+    assert batch.cancel(Cancel((job_id,))) is None
+    wait_until(lambda: queues.count("drmaa") == 0)
 
 
 @pytest.mark.testbed("drmaa")

@@ -29,6 +29,7 @@ from jobqueue_core import (
 _STATES = {
     JobState.PENDING: "queued_active undetermined",
     JobState.HELD: "system_on_hold user_on_hold user_system_on_hold",
+    JobState.STUCK: "error_state",  # session.py's word for Grid Engine's Eqw.
     JobState.RUNNING: "running system_suspended user_suspended user_system_suspended",
     JobState.COMPLETED: "done",
     JobState.FAILED: "failed",  # Slurm's and PBS's libraries say this of any unknown job too.
@@ -111,11 +112,13 @@ def classify_failure(result: Result) -> Failure | None:
 @hookimpl
 def job_variables() -> Variables:
     # DRMAA itself tells a job nothing, so these are the variables of whatever lies behind it.
+    gpus = "${SGE_HGR_gpu:-${SGE_GPU:-${SLURM_GPUS_ON_NODE:+${CUDA_VISIBLE_DEVICES:-}}}}"
     return Variables(
         array_index=_first_of(
             "SGE_TASK_ID", "SLURM_ARRAY_TASK_ID", "PBS_ARRAY_INDEX", "PBS_ARRAYID", "LSB_JOBINDEX"
         ),
         cores=_first_of("NSLOTS", "SLURM_CPUS_ON_NODE", "NCPUS", "LSB_DJOB_NUMPROC"),
+        gpu_ids=f"""$(echo "{gpus}" | sed '/[.]/d')""",  # 2.000000 is an amount, and no id.
     )
 
 
@@ -136,6 +139,8 @@ def cancel(job: JobSpec, job_ids: Sequence[str]) -> Command:
 
 def _status(word: str) -> Status:
     """DRMAA gives this one word, and so no node, no times and no cause."""
+    if word == "error_state":
+        return Status(_STATE_OF[word], "Eqw (qacct -j has the error)")
     return Status(
         _STATE_OF[word],
         "" if word in ("running", "done", "failed") else word,

@@ -13,6 +13,7 @@ import sys
 from typing import Any
 
 _DEBIANS_LIBRARY = "/usr/lib/gridengine-drmaa/lib/libdrmaa.so.1.0"
+_GRID_ENGINE = r"\s*([SUA]?GE|OGS/GE|OCS|GCS)\b"
 _SLURMS_GONE = "already completing or completed|Invalid job id specified"
 
 
@@ -25,6 +26,14 @@ def submit(session: Any, job: dict[str, Any]) -> list[str]:
     if job["size"] == 1:
         return [session.runJob(template)]
     return list(session.runBulkJobs(template, 1, job["size"], 1))
+
+
+def status(session: Any, job_id: str) -> str:
+    word: str = session.jobStatus(job_id)
+    # Grid Engine shows a new session no job that has ended. So this one is still queued, in Eqw.
+    if word == "failed" and re.match(_GRID_ENGINE, str(session.drmsInfo)):
+        return "error_state"
+    return word
 
 
 def main(verb: str, *job_ids: str) -> None:
@@ -41,7 +50,7 @@ def main(verb: str, *job_ids: str) -> None:
                 if verb == "cancel":
                     session.control(job_id, drmaa.JobControlAction.TERMINATE)
                 else:
-                    answer[job_id] = session.jobStatus(job_id)
+                    answer[job_id] = status(session, job_id)
             except drmaa.InvalidJobException:
                 pass  # It has ended, and only the session that submitted it could know how.
             except drmaa.InternalException as error:

@@ -49,6 +49,12 @@ def test_the_answers_of_slurms_library():
     assert bench.submit(Result(1, "", large), jobs=2).failure is Failure.LIMIT
 
 
+@pytest.mark.parametrize(("system", "state"), [("SGE 8.1.9", "stuck"), ("SLURM", "failed")])
+def test_a_failed_job_that_grid_engine_still_shows_is_in_its_queue(system, state):
+    word = session.status(MagicMock(drmsInfo=system, jobStatus=lambda _: "failed"), "1")
+    assert Bench("drmaa").status(["1"], json.dumps({"1": word}))["1"].state.value == state
+
+
 def test_a_job_that_slurm_has_ended_does_not_shield_the_next_from_a_cancel(monkeypatch):
     drmaa = MagicMock(InvalidJobException=KeyError, InternalException=RuntimeError)
     monkeypatch.setitem(sys.modules, "drmaa", drmaa)

@@ -15,9 +15,11 @@ _ATTRIBUTES = (
     "ClusterId,ProcId,JobStatus,JobBatchName,HoldReasonCode,HoldReason,RemoveReason,"
     "ExitCode,ExitSignal,ExitBySignal,RemoteHost,LastRemoteHost,LastJobStatus,LastVacateTime,"
     "VacateReasonCode,EnteredCurrentStatus,PeriodicRemove,JobCurrentStartDate,"
-    "JobCurrentStartExecutingDate,AllowedJobDuration,AllowedExecuteDuration,MaxRuntime"
+    "JobCurrentStartExecutingDate,AllowedJobDuration,AllowedExecuteDuration,MaxRuntime,"
+    "LastRemoteWallClockTime,CpusProvisioned,GPUsProvisioned"
 )
-_IDLE, _RUNNING, _REMOVED, _COMPLETED, _HELD, _SUSPENDED = 1, 2, 3, 4, 5, 7
+_IDLE, _RUNNING, _REMOVED, _COMPLETED, _HELD, _SENDING_OUTPUT, _SUSPENDED = range(1, 8)
+_ON_A_NODE = (_RUNNING, _SENDING_OUTPUT, _SUSPENDED)
 _NOT_READY = {9: "blocked", 10: "preparing"}  # New in HTCondor 25. Both pass by themselves.
 # Most failures show as holds. Only these wait for a person, or pass by themselves.
 _HOLDS = {1: JobState.HELD, 15: JobState.HELD, 16: JobState.PENDING}
@@ -69,6 +71,8 @@ def _clusters(job_ids: Sequence[str]) -> list[str]:
 
 def _read(result: Result) -> dict[str, Ad]:
     text = result.checked().stdout.strip()
+    if not text and re.search(r"(?i)error|failed", result.stderr):
+        raise result.unexpected()
     try:
         ads = json.loads(text[text.index("[") :]) if text else []  # No match prints nothing.
         return {f"{ad['ClusterId']:d}.{ad['ProcId']:d}": ad for ad in ads if int(ad["JobStatus"])}
@@ -79,13 +83,39 @@ def _read(result: Result) -> dict[str, Ad]:
 def _status(ad: Ad) -> Status:
     slot = ad.get("RemoteHost") or ad.get("LastRemoteHost")  # Such as "slot1_2@node1".
     host = re.fullmatch(r"(?:.*@)?([\w.-]+)", slot) if isinstance(slot, str) else None
-    return replace(
+    status = replace(
         _state(ad),
         node=host[1] if host else "",
-        started_at=_moment(ad.get("JobCurrentStartDate")) if ad["JobStatus"] == _RUNNING else None,
         deadline=_deadline(ad) if ad["JobStatus"] == _RUNNING else None,
         interruption=_interruption(ad),
     )
+    # A job that waits again still has the attributes of its last run.
+    return status if status.state is JobState.PENDING else _with_grant(status, ad)
+
+
+def _with_grant(status: Status, ad: Ad) -> Status:
+    start = ad.get("JobCurrentStartDate")
+    if not (isinstance(start, int) and start and _moment(start)):
+        return status
+    end = None
+    # A job that was removed or held keeps its slot, and its RemoteHost, until it has stopped.
+    if ad["JobStatus"] == _COMPLETED or not (ad["JobStatus"] in _ON_A_NODE or "RemoteHost" in ad):
+        if (lasted := _count(ad.get("LastRemoteWallClockTime"))) is not None:
+            end = start + lasted
+        elif ad.get("LastJobStatus") in _ON_A_NODE:
+            end = ad.get("EnteredCurrentStatus")
+    any_case = {name.lower(): value for name, value in ad.items()}  # Sites spell GPUs and Gpus.
+    return replace(
+        status,
+        started_at=_moment(start),
+        ended_at=_moment(end),
+        cores=_count(any_case.get("cpusprovisioned")) or None,
+        gpus=_count(any_case.get("gpusprovisioned")),
+    )
+
+
+def _count(value: object) -> int | None:
+    return round(value) if isinstance(value, int | float) and 0 <= value < 2**31 else None
 
 
 def _state(ad: Ad) -> Status:

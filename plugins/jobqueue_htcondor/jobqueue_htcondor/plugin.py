@@ -214,6 +214,9 @@ def job_variables() -> Variables:
     return Variables(
         array_index=f"$(({attribute('ProcId', 'JOB')} + 1))",
         cores=attribute("Cpus", "MACHINE"),
+        # HTCondor sets this also for a slot without GPUs, to a device that does not exist.
+        gpu_ids="""$(! grep -qi '^GPUs = [1-9]' "$_CONDOR_MACHINE_AD" """
+        """|| echo "${CUDA_VISIBLE_DEVICES:-}")""",
         memory=f"$(({attribute('Memory', 'MACHINE')} * 1048576))",
         inputs="${_CONDOR_SCRATCH_DIR:-}",
     )

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from transcripts import load_transcripts
 
-from jobqueue_core import Interruption, JobState
+from jobqueue_core import CommandError, Interruption, JobState, Result
 from jobqueue_core.testing import Bench
 
 SEEN = load_transcripts(Path(__file__).with_name("statuses.jsonl"))
@@ -86,3 +86,26 @@ def test_exclusion_joins_the_users_requirements():
     assert requirements() == [f'{ours} && TARGET.Machine != "n-2.x"']
     own = 'Requirements = Machine == "N-2.x" || HasGPU'
     assert requirements(own) == [own, ours]
+
+
+@pytest.mark.parametrize(
+    ("changes", "grant"),
+    [
+        ({}, (0, None, 8, 2)),
+        ({"JobStatus": 7}, (0, None, 8, 2)),
+        ({"JobStatus": 3, "LastJobStatus": 2}, (0, None, 8, 2)),  # It is still on its node.
+        ({"JobStatus": 4, "LastRemoteWallClockTime": 4.0}, (0, 4, 8, 2)),
+        ({"JobStatus": 1}, (None, None, None, None)),
+        ({"JobStatus": 3, "JobCurrentStartDate": None}, (None, None, None, None)),
+    ],
+)
+def test_a_job_that_has_had_a_slot_says_when_and_how_large(changes, grant):
+    slot = {"JobCurrentStartDate": STARTED, "CpusProvisioned": 8, "GpusProvisioned": 2}
+    found = status(MIXED, 5, **slot | changes)
+    times = (at and at.timestamp() - STARTED for at in (found.started_at, found.ended_at))
+    assert (*times, found.cores, found.gpus) == grant
+
+
+def test_a_complaint_is_not_an_empty_queue():
+    with pytest.raises(CommandError):
+        Bench("htcondor").status(["1.0"], Result(0, "", "-- Failed to fetch ads from: <host>"))

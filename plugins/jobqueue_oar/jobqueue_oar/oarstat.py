@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -40,22 +41,81 @@ _NODE_FAULTS = {
     "EXIT_VALUE_OAREXEC",
 }
 _LIVE_JOBS_DETAILED = 200  # The details of each take several queries of the site's database.
+# OAR 3's names, which OAR 2 uses too where a site has chosen its output format 3.
+_NEWER_NAMES = {
+    "start_time": "startTime",
+    "stop_time": "stopTime",
+    "scheduled_start": "scheduledStart",
+}
+_COLOUR = r"\x1b\[[0-9;]*m"
+
+LIVE = "state NOT IN ('Terminated', 'Error')"
 
 Job = Mapping[str, Any]
 
 
 def statuses(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
-    words = _read((yield _ask(job_ids, "-s")))
-    if not all(isinstance(word, str) and word in _STATE_OF for word in words.values()):
-        raise CommandError(f"oarstat shows an unknown state among {words!r:.200}.")
+    result = yield _ask(job_ids, "-s")
+    if not result.checked().stdout.strip():  # With -s, even no match prints {}.
+        raise result.unexpected()
+    words = _read(result)
+    _check(list(words.values()))
     details = yield from _details(words)
-    return {job_id: _status(word, details.get(job_id, {})) for job_id, word in words.items()}
+    found = {job_id: _status(word, details.get(job_id, {})) for job_id, word in words.items()}
+    # OAR 3 shows no events, so there any job in error may have been resubmitted.
+    resubmitted = {
+        job_id: job
+        for job_id, job in details.items()
+        if words.get(job_id) == "Error"
+        and ("events" not in job or "RESUBMIT_JOB_AUTOMATICALLY" in _events(job))
+    }
+    for job_id, successor in (yield from _successors(resubmitted)).items():
+        status, old = _status(successor["state"], successor), found[job_id]
+        if status.state is JobState.PENDING:  # As if it had been requeued.
+            status = replace(status, node=old.node, interruption=old.interruption)
+        found[job_id] = status
+    return found
 
 
 def find(tag: str) -> Dialogue[list[str]]:
-    live = f"job_name LIKE '%-{tag}' AND state NOT IN ('Terminated', 'Error')"
-    jobs = _read((yield Command(["oarstat", "-J", "--sql", live])))
-    return sorted(jobs, key=int)
+    jobs = _read((yield Command(["oarstat", "-J", "--sql", f"job_name LIKE '%-{tag}' AND {LIVE}"])))
+    # A job that OAR has resubmitted has a later id than the rest of its array.
+    return sorted(jobs, key=lambda job_id: (_place(jobs[job_id])[1], int(job_id)))
+
+
+def resubmissions_of(job_ids: Sequence[str]) -> str:
+    """SQL for the jobs that OAR has put in the place of these, however many times over.
+
+    It does so after a node's failure, and after pre-empting an idempotent job. Each has a new id,
+    but keeps its place in the array, and every job is in an array.
+    """
+    places = f"SELECT array_id, array_index FROM jobs WHERE {one_of(job_ids)}"
+    return f"resubmit_job_id > 0 AND array_id > 0 AND (array_id, array_index) IN ({places})"
+
+
+def one_of(job_ids: Sequence[str]) -> str:
+    return f"job_id IN ({', '.join(str(int(job_id)) for job_id in job_ids)})"
+
+
+def _successors(jobs: Mapping[str, Job]) -> Dialogue[dict[str, Job]]:
+    """For each of these jobs that OAR has resubmitted, the latest in its place."""
+    if not jobs:
+        return {}
+    found = _read((yield Command(["oarstat", "-J", "-f", "--sql", resubmissions_of(list(jobs))])))
+    _check([job.get("state") if isinstance(job, dict) else job for job in found.values()])
+    latest = {_place(found[job_id]): found[job_id] for job_id in sorted(found, key=int)}
+    return {job_id: latest[_place(job)] for job_id, job in jobs.items() if _place(job) in latest}
+
+
+def _place(job: object) -> tuple[int, int]:
+    if not isinstance(job, dict):
+        return 0, 0
+    return _number(job.get("array_id")), _number(job.get("array_index"))
+
+
+def _check(words: Sequence[object]) -> None:
+    if not all(isinstance(word, str) and word in _STATE_OF for word in words):
+        raise CommandError(f"oarstat shows an unknown state among {words!r:.200}.")
 
 
 def _details(words: Mapping[str, str]) -> Dialogue[dict[str, Job]]:
@@ -81,7 +141,10 @@ def _ask(job_ids: Sequence[str], detail: str) -> Command:
 
 
 def _read(result: Result) -> dict[str, Any]:
-    text = result.checked().stdout.strip()
+    # OAR 3 colours its JSON wherever FORCE_COLOR is set, as it is under Jupyter.
+    text = re.sub(_COLOUR, "", result.checked().stdout).strip()
+    if not text and re.search(r"(?i)error|failed", result.stderr):
+        raise result.unexpected()
     try:
         jobs = json.loads(text[text.index("{") :]) if text else {}  # No match prints nothing.
         return {str(int(job_id)): job for job_id, job in jobs.items()}
@@ -90,6 +153,7 @@ def _read(result: Result) -> dict[str, Any]:
 
 
 def _status(word: str, job: Job) -> Status:
+    job = {_NEWER_NAMES.get(name, name): value for name, value in job.items()}
     state, events = _STATE_OF[word], _events(job)
     if state.ended and job:
         status = _ending(job, events)
@@ -98,12 +162,32 @@ def _status(word: str, job: Job) -> Status:
     elif word == "Waiting" and job.get("state") == word:  # It may have started since.
         status = _waiting(job)
     elif word == "Running":
-        status = Status(
-            state, started_at=_moment(job.get("startTime")), deadline=_deadline(job, events)
-        )
+        status = Status(state, deadline=_deadline(job, events))
     else:
         status = Status(state)
-    return replace(status, node=_node(job), interruption=_interruption(word, events))
+    status = replace(status, node=_node(job), interruption=_interruption(word, events))
+    return _with_grant(status, job) if state.ended or state is JobState.RUNNING else status
+
+
+def _with_grant(status: Status, job: Job) -> Status:
+    resources, start = job.get("assigned_resources"), _moment(job.get("startTime"))
+    # A job that is deleted while it waits gets a start too.
+    if not start or not (resources or _number(job.get("assigned_moldable_job"))):
+        return status
+    request, cores = str(job.get("wanted_resources") or job.get("initial_request")), None
+    # A resource is a core, unless the job also asks for others, such as licences or disks.
+    if not re.search(r"type\s*=\s*'(?!default')", request):
+        summary = re.match(r"R=([0-9]{1,9}),", str(job.get("message")))  # All that OAR 3 shows.
+        cores = len(resources) if isinstance(resources, list) else summary and int(summary[1])
+    # The levels of a request multiply. Of several requests, OAR does not say which it met.
+    levels = re.fullmatch(r'-l "(?:\{[^{}]*\})?((?:/\w+=\d{1,4})*/gpu=\d{1,4})[^+"]*" ?', request)
+    return replace(
+        status,
+        started_at=start,
+        ended_at=_moment(job.get("stopTime")) if status.state.ended else None,
+        cores=cores,
+        gpus=math.prod(map(int, re.findall(r"=(\d+)", levels[1]))) if levels else None,
+    )
 
 
 def _events(job: Job) -> dict[str, str]:
@@ -131,7 +215,7 @@ def _waiting(job: Job) -> Status:
 def _deadline(job: Job, events: Mapping[str, str]) -> datetime | None:
     if "HOLD_RUNNING_JOB" in events:
         return None  # OAR adds the time for which the job was suspended, and does not show it.
-    start, limit = _seconds(job.get("startTime")), _seconds(job.get("walltime"))
+    start, limit = _number(job.get("startTime")), _number(job.get("walltime"))
     return _moment(start + limit) if start and limit else None
 
 
@@ -153,13 +237,13 @@ def _interruption(word: str, events: Mapping[str, str]) -> Interruption | None:
     return None
 
 
-def _seconds(value: object) -> int:
+def _number(value: object) -> int:
     """Zero if unknown. A number may come as a string, depending on the database."""
     return int(str(value)) if re.fullmatch(r"[0-9]{1,10}", str(value)) else 0
 
 
 def _moment(value: object) -> datetime | None:
-    seconds = _seconds(value)
+    seconds = _number(value)
     return datetime.fromtimestamp(seconds, timezone.utc) if seconds else None
 
 

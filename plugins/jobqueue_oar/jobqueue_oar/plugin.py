@@ -43,7 +43,8 @@ _FAILURES = {
     Failure.OUTAGE: r"(?i)(cannot|could not) connect to|DB connection error|Unable to notify",
     Failure.LIMIT: r"(?i)too many|(number of|array) .*(exceed|limit)|cannot have more than",
     # OAR 3 tells of its progress on stderr too.
-    Failure.GONE: r"already killed|Job does not exist|^Deleting the job = \d+ \.\.\.$|near future",
+    Failure.GONE: r"already killed|Job does not exist|^Deleting the job = \d+ \.\.\.$|near future|"
+    r"no job for this SQL",
 }
 
 
@@ -171,11 +172,17 @@ def find_submission(job: JobSpec) -> Dialogue[list[str]]:
 
 @hookimpl
 def job_variables() -> Variables:
+    hosts = '"${OAR_NODEFILE:-/dev/null}"'  # A line for each core.
+    # The same, with each core's properties. A site with GPUs numbers them in gpudevice.
+    cores = '"${OAR_RESOURCE_PROPERTIES_FILE:-/dev/null}"'
+    here = "network_address = '$(uname -n | cut -d. -f1)[.']"
+    device = r"s/.*gpudevice = '\([0-9][0-9]*\)'.*/\1/p"
     return Variables(
         job_id="${OAR_JOB_ID:-}",
-        nodes='$(sort -u "${OAR_NODEFILE:-/dev/null}" | wc -l)',
+        nodes=f"$(sort -u {hosts} | awk 'END {{ print NR }}')",
         array_index="${OAR_ARRAY_INDEX:-}",
-        cores="""$(awk 'NR == 1 { h = $0 } $0 == h { n++ } END { print n }' "$OAR_NODEFILE")""",
+        cores=f"$(awk 'NR == 1 {{ h = $0 }} $0 == h {{ n++ }} END {{ print n }}' {hosts})",
+        gpu_ids=f'$(sed -n "/{here}/{device}" {cores} | sort -nu | paste -sd, -)',
     )
 
 
@@ -186,7 +193,8 @@ def query_status(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
 
 @hookimpl
 def cancel(job_ids: Sequence[str]) -> Command:
-    return Command(["oardel", *job_ids])
+    ours = f"{oarstat.one_of(job_ids)} OR ({oarstat.resubmissions_of(job_ids)})"
+    return Command(["oardel", "--sql", f"{oarstat.LIVE} AND ({ours})"])
 
 
 def _conditions(job: JobSpec, request: str) -> list[str]:

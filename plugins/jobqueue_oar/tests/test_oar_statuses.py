@@ -4,9 +4,13 @@ statuses.jsonl holds what OAR 2.5.9 printed. Changes to those records follow its
 """
 
 import json
+import os
+import socket
+import subprocess
 from pathlib import Path
 
 import pytest
+from jobqueue_oar.plugin import job_variables
 from transcripts import load_transcripts
 
 from jobqueue_core import CommandError, Interruption, JobState, Result, Status
@@ -17,10 +21,10 @@ MIXED = "running, killed as best effort, and planned"
 STARTED = 1798319311
 
 
-def status(case, job_id, **changes):
+def status(case, job_id, successors="", **changes):
     job = json.loads(SEEN[case].stdout)[job_id] | changes
     answers = json.dumps({job_id: job["state"]}), json.dumps({job_id: job})
-    return Bench("oar").status([job_id], *answers)[job_id]
+    return Bench("oar").status([job_id], *answers, successors)[job_id]
 
 
 def properties(*own):
@@ -93,3 +97,69 @@ def test_exclusion_joins_the_users_property():
     assert properties() == [ours]
     assert properties("-p cpu=1 OR cpu=2") == [f"(cpu=1 OR cpu=2) AND {ours}"]
     assert properties("-p host='n-2.x'") == ["(host='n-2.x') AND network_address NOT IN ('n1')"]
+
+
+def grant_of(found):
+    times = (at and at.timestamp() - STARTED for at in (found.started_at, found.ended_at))
+    return (*times, found.cores, found.gpus)
+
+
+def test_a_job_that_has_had_cores_says_when_and_how_many():
+    assert grant_of(status(MIXED, "1")) == (0, None, 1, None)
+    assert grant_of(status(MIXED, "2")) == (0, 15, 31, None)
+    deleted = status(MIXED, "4", state="Error", startTime=STARTED, stopTime=STARTED)
+    assert grant_of(deleted) == (None, None, None, None)
+
+
+@pytest.mark.parametrize(
+    ("request_", "cores", "gpus"),
+    [
+        ("{type = 'default'}/network_address=2/gpu=3", 31, 6),
+        ("{type = 'default'}/gpu=2/core=1", 31, 2),
+        ("{type = 'default'}/core=30+{type = 'licence'}/resource_id=1", None, None),
+    ],
+)
+def test_gpus_are_counted_and_other_resources_are_not_taken_for_cores(request_, cores, gpus):
+    found = status(MIXED, "2", wanted_resources=f'-l "{request_},walltime=0:10:0" ')
+    assert (found.cores, found.gpus) == (cores, gpus)
+
+
+def test_the_latest_resubmission_is_reported_under_the_old_id():
+    def successors(**latest):
+        place = {"array_id": 2, "array_index": 1}
+        sibling = {**place, "array_index": 2, "state": "Hold"}
+        return json.dumps({"10": place | latest, "9": {**place, "state": "Error"}, "11": sibling})
+
+    events = [{"type": "BESTEFFORT_KILL"}, {"type": "RESUBMIT_JOB_AUTOMATICALLY"}]
+    waits = status(MIXED, "2", successors(state="Waiting"), events=events)
+    assert (waits.state, waits.interruption) == (JobState.PENDING, Interruption.PREEMPTED)
+    runs = status(MIXED, "2", successors(state="Running"), events=events)
+    assert (runs.state, runs.interruption) == (JobState.RUNNING, None)
+    with pytest.raises(CommandError):
+        status(MIXED, "2", Result(25, "", "DB connection error, exiting."), events=events)
+
+
+def test_oar_3_in_colour():
+    job = {"state": "Terminated", "exit_code": 0, "assigned_moldable_job": 1}
+    job |= {"start_time": STARTED, "stop_time": STARTED + 9, "message": "R=16,W=0:10:0,J=B"}
+    jobs = json.dumps({"1": job, "2": {"state": "Waiting", "scheduled_start": STARTED}})
+    coloured = jobs.replace("{", "\x1b[1m{\x1b[0m").replace('"state"', '\x1b[1;34m"state"\x1b[0m')
+    found = Bench("oar").status(["1", "2"], '{"1": "Terminated", "2": "Waiting"}', coloured)
+    assert grant_of(found["1"]) == (0, 9, 16, None)
+    assert found["2"].expected_start.timestamp() == STARTED
+
+
+def test_silence_is_not_an_empty_queue():
+    assert Bench("oar").status(["1"], "{}") == {}
+    with pytest.raises(CommandError):
+        Bench("oar").status(["1"], "")
+
+
+def test_the_workers_get_the_gpus_of_their_own_node(tmp_path):
+    here = socket.gethostname().partition(".")[0]
+    cores = [(f"{here}.site", 3), (f"{here}.site", 2), (f"{here}.site", 2), (f"{here}0", 1)]
+    lines = (f"gpudevice = '{gpu}' , network_address = '{host}' ,\n" for host, gpu in cores)
+    (tmp_path / "cores").write_text("".join(lines))
+    env = {"PATH": os.defpath, "OAR_RESOURCE_PROPERTIES_FILE": tmp_path / "cores"}
+    code = f'echo "{job_variables().gpu_ids}"'
+    assert subprocess.check_output(["sh", "-c", code], env=env, text=True) == "2,3\n"

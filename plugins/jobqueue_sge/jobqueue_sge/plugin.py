@@ -38,6 +38,7 @@ _SETTINGS = {
     "reservation": r"\s-ar\s+(\S+)",
     "walltime": r"\bh_rt=([^\s,]+)",
     "hosts": _HOSTS,
+    "whole host": site.EXCLUSIVE,
     "shell": r"\s-S\s+(\S+)",
     "directory": r"\s-c?wd\b",
     "join": r"\s-j\s+(\S+)",
@@ -125,8 +126,8 @@ def build_header(job: JobSpec) -> list[str]:
 @hookimpl
 def submit_command(job: JobSpec, script: Path) -> Command:
     array = ["-t", f"1-{job.array_size}"] if job.array_size > 1 else []
-    # Inside a job, -V would hand these down to one that has no parallel environment.
-    env = dict.fromkeys(("PE", "PE_HOSTFILE"))
+    # Inside a job, -V would hand these down to one that has no parallel environment or GPUs.
+    env = dict.fromkeys(("PE", "PE_HOSTFILE", "SGE_HGR_*", "SGE_GPU"))
     return Command(["qsub", "-N", job.unique_name, *array], stdin=script, env=env)
 
 
@@ -158,18 +159,24 @@ def name_array_elements(job_id: str, first: int, last: int) -> str:
 @hookimpl
 def job_variables(job: JobSpec) -> Variables:
     memory = ""
-    if size := re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]*)?)([kmgtKMGT]?)", site.own_memory(job) or ""):
-        base = 1024 if size[2].isupper() else 1000
-        each = int(float(size[1]) * base ** " kmgt".index(size[2].lower() or " "))
+    if each := site.bytes_in(site.own_memory(job) or ""):
         memory = f"$(({each} * ${{NSLOTS:-1}}))" if job.options.memory_per == "slot" else str(each)
+    cores = "${NSLOTS:-}"
+    in_spec = re.search(site.EXCLUSIVE, job.options.resource_spec or "")
+    if job.options.exclusive or in_spec or "whole host" in job.user_settings:
+        cores = "$(n=$(getconf _NPROCESSORS_ONLN); echo $((n > ${NSLOTS:-0} ? n : ${NSLOTS:-0})))"
     return Variables(
-        job_id="${JOB_ID:-}", array_index="${SGE_TASK_ID:-}", cores="${NSLOTS:-}", memory=memory
+        job_id="${JOB_ID:-}",
+        array_index="${SGE_TASK_ID:-}",
+        cores=cores,
+        gpu_ids=_granted_gpus(job),
+        memory=memory,
     )
 
 
 @hookimpl
-def query_status(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
-    return (yield from qstat.statuses(job_ids))
+def query_status(job: JobSpec, job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
+    return (yield from qstat.statuses(job, job_ids))
 
 
 @hookimpl
@@ -185,15 +192,25 @@ def cancel(job_ids: Sequence[str]) -> Command:
 def _cores_and_memory(job: JobSpec) -> list[str]:
     options: site.Options = job.options
     lines, slots = [], 1
-    if "cores" in job.user_settings:
-        slots = int(least[0]) if (least := re.match(r"[1-9]\d*", job.user_settings["cores"])) else 1
+    if own := site.own_slots(job):
+        slots = own
     elif job.cores > 1 and options.parallel_environment:
         slots = job.cores
         lines.append(f"-pe {_quote(options.parallel_environment, 'parallel_environment')} {slots}")
     if job.memory_mib and options.memory_resource and not site.own_memory(job):
         each = -(-job.memory_mib // (slots if options.memory_per == "slot" else 1))
-        lines.append(f"-l {_quote(options.memory_resource, 'memory_resource')}={each}M")
+        names = options.memory_resource.split(",")
+        lines += [f"-l {_quote(name, 'memory_resource')}={each}M" for name in names]
     return lines
+
+
+def _granted_gpus(job: JobSpec) -> str:
+    """The ids from a resource map, or from the prolog by which older sites hand out GPUs."""
+    resources = dict.fromkeys((job.options.gpu_resource, *site.GPU_NAMES))
+    names = [*(f"SGE_HGR_{r}" for r in resources if re.fullmatch(r"\w+", r, re.A)), "SGE_GPU"]
+    first = "".join(f"${{{name}:-" for name in names) + "}" * len(names)
+    # For a resource that is only a counter, the variable holds an amount such as 2.000000.
+    return f"""$(echo "{first}" | sed '/[.]/d')"""
 
 
 def _parts_of_spec(job: JobSpec) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from jobqueue_core import Command, Dialogue, Interruption, JobSpec, JobState, Status
+from jobqueue_sge import grants
 
 _JOBS_LOOKED_UP = 10  # qacct takes one job or array at a time, and reads its whole file for each.
 
@@ -23,7 +24,7 @@ def endings(job: JobSpec, job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]
     numbers = list(dict.fromkeys(job_id.partition(".")[0] for job_id in job_ids))
     last_runs = {}
     for number in numbers[:_JOBS_LOOKED_UP]:
-        result = yield Command(["qacct", "-j", number])
+        result = yield Command(["qacct", "-j", number], env=grants.IN_UTC)
         if re.search(r"job id \d+ not found", result.stderr):
             continue
         for block in re.split(r"(?m)^=+$", result.checked().stdout):
@@ -35,7 +36,16 @@ def endings(job: JobSpec, job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]
     for job_id in job_ids:
         if job_id in last_runs and (status := _ending(last_runs[job_id], job)):
             found[job_id] = replace(status, node=last_runs[job_id].get("hostname", ""))
-    return found
+    runs = {job_id: _run(last_runs[job_id]) for job_id in found}
+    return (yield from grants.with_grants(found, runs, job.options.gpu_resource))
+
+
+def _run(record: Record) -> grants.Run:
+    start, end, slots, queue, host, requests = (
+        record.get(name, "")
+        for name in ("start_time", "end_time", "slots", "qname", "hostname", "category")
+    )
+    return grants.Run(start, end, slots, f"{queue}@{host}", requests)
 
 
 def _id_of(record: Record) -> str:

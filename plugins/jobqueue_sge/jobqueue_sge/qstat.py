@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from xml.etree import ElementTree
 
-from jobqueue_core import Command, CommandError, Dialogue, Interruption, JobState, Status
+from jobqueue_core import Command, CommandError, Dialogue, Interruption, JobSpec, JobState, Status
+from jobqueue_sge import grants
 
 # A state is a string of letters, of which the first found here counts.
 _LETTERS = {
@@ -33,23 +34,32 @@ class Row:
     letters: str
     queue: str
     """Such as ``all.q@node1``, once the job runs."""
+    start: str
+    slots: str
+    requests: str
 
 
 def rows() -> Dialogue[list[Row]]:
     # "$user" is qstat's own word. With -s, it beats any filter in the site's defaults.
     # Not "-s a", which in Open Cluster Scheduler 9.2 takes in jobs that have ended.
-    result = yield Command(["qstat", "-u", "$user", "-s", "prs", "-g", "d", "-xml"])
+    argv = ["qstat", "-u", "$user", "-s", "prs", "-g", "d", "-r", "-xml"]
+    result = yield Command(argv, env=grants.IN_UTC)
     text = result.checked().stdout
     document = re.search(r"(?s)<job_info\b.*</job_info>", text)
     try:
         root = ElementTree.fromstring(document[0] if document else "")
     except (ElementTree.ParseError, ValueError):
         raise result.unexpected() from None
-    fields = ("JB_job_number", "tasks", "JB_name", "state", "queue_name")
-    return [Row(*(job.findtext(field, "") for field in fields)) for job in root.iter("job_list")]
+    return [_row(job) for job in root.iter("job_list")]
 
 
-def statuses(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
+def _row(job: ElementTree.Element) -> Row:
+    fields = ("JB_job_number", "tasks", "JB_name", "state", "queue_name", "JAT_start_time", "slots")
+    requests = (f"{each.get('name')}={each.text}" for each in job.iter("hard_request"))
+    return Row(*[*(job.findtext(field, "") for field in fields), ",".join(requests)])
+
+
+def statuses(job: JobSpec, job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
     asked = set(job_ids)
     ours = {row: _state(row) for row in (yield from rows()) if row.number in asked}
     waiting = dict.fromkeys(
@@ -61,7 +71,7 @@ def statuses(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
         _, *parts = re.split(r"(?m)^job_number: +(\d+)", result.stdout)
         details = dict(zip(parts[::2], parts[1::2], strict=True))
     reasons = {number: _reasons(details.get(number, "")) for number in waiting}
-    found = {}
+    found, runs = {}, {}
     for row, state in ours.items():
         known = reasons.get(row.number, {})
         error = known.get(row.task or "1", "it could not be started")
@@ -70,10 +80,13 @@ def statuses(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
             JobState.HELD: f"{row.letters} (see qrls)",
             JobState.PENDING: known.get("", ""),
         }.get(state, "" if row.letters in ("r", "t") else row.letters)
-        found[f"{row.number}.{row.task}" if row.task else row.number] = Status(
+        job_id = f"{row.number}.{row.task}" if row.task else row.number
+        found[job_id] = Status(
             state, reason, node=row.queue.partition("@")[2], interruption=_interruption(row, state)
         )
-    return found
+        if state is JobState.RUNNING:
+            runs[job_id] = grants.Run(row.start, "", row.slots, row.queue, row.requests)
+    return (yield from grants.with_grants(found, runs, job.options.gpu_resource))
 
 
 def _state(row: Row) -> JobState:

@@ -160,3 +160,20 @@ class TestConformance(Conformance):
 def test_garbage_among_the_parallel_environments_is_passed_over():
     site = {**SITE, "qconf -spl": "\0\0\nmpi\nthreaded\n"}
     assert "-pe threaded 2" in header(site, cores=2)
+
+
+@pytest.mark.parametrize(
+    ("h_vmem", "requests"),
+    [
+        ("YES YES 1G", ["mem_free=2048M", "h_vmem=2048M"]),
+        ("YES YES 0", ["mem_free=2048M", "h_vmem=2048M"]),
+        ("FORCED YES 4G", ["mem_free=2048M", "h_vmem=2048M"]),
+        ("YES JOB 4G", ["h_vmem=8192M"]),
+        ("YES YES 4G", ["mem_free=2048M"]),
+        ("YES NO 0", ["mem_free=2048M"]),
+    ],
+)
+def test_a_limit_whose_default_is_too_low_is_requested_too(h_vmem, requests):
+    table = f"h_vmem h_vmem MEMORY <= {h_vmem} 0\nmem_free mf MEMORY <= YES YES 0 0\n"
+    lines = header({**SITE, "qconf -sc": table}, cores=4, memory="8GiB")
+    assert [line[3:] for line in lines if line.startswith("-l") and "mem" in line] == requests
