@@ -117,6 +117,11 @@ class Script:
         ours = [name for name in _WARNINGS if not re.search(rf"\btrap\b.*{name}", prologue, re.S)]
         hear = "".join(f"trap 'jq_warn {name}' {name}; " for name in ours)
         ignore = "".join(f"trap '' {name}; " for name in ours)
+        if self.job.nodes > 1:  # on_nodes/grace_time.py says why a launcher sets this.
+            if_asked = '[ -z "${JOBQUEUE_OUTLAST_SIGTERM:-}" ] ||'
+            on_term = 'jq_warned=yes; sh -c "$JOBQUEUE_OUTLAST_SIGTERM" || jq_stop TERM'
+            hear += f"{if_asked} trap '{on_term}' TERM; "
+            ignore += f"{if_asked} trap '' TERM; "
         return [f"jq_hear_warnings() {{ {hear}:; }}", f"jq_ignore_warnings() {{ {ignore}:; }}"]
 
     def _users_streams(self) -> str:

@@ -1,4 +1,4 @@
-"""What every job is given: two small programs as files, and the user's import path as it joins."""
+"""What every job is given: two small programs as files, and more code as its workers join."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from distributed import Scheduler
 from jobqueue_core.dask_features import Feature, Features
 from jobqueue_core.host.folder import PRELOAD, WORKER_LAUNCHER, write_private
 from jobqueue_core.on_nodes.import_path import IMPORT_PATH, ImportPath
+from jobqueue_core.on_nodes.shipping import add_worker_plugin, run_on_nodes
 from jobqueue_core.on_nodes.versions import VERSION_CHECK, check_joining_workers
 
 FAST_START = Feature(
@@ -25,6 +26,7 @@ _PROGRAMS = {
     name: Path(__file__).with_name(source).read_bytes()
     for name, source in ((PRELOAD, "nanny_preload.py"), (WORKER_LAUNCHER, "worker_launcher.py"))
 }
+_GRACE_TIME = Path(__file__).with_name("grace_time.py").read_text()
 
 
 def write_programs(inputs: Path) -> None:
@@ -35,6 +37,8 @@ def write_programs(inputs: Path) -> None:
 async def prepare_for_workers(
     scheduler: Scheduler, features: Features, warn: Callable[[str], None]
 ) -> None:
+    await run_on_nodes(scheduler, "jobqueue-sigterm", _GRACE_TIME)
+    await add_worker_plugin(scheduler, "jobqueue-grace-time", _GRACE_TIME, "GraceTime")
     if features.has(VERSION_CHECK):
         check_joining_workers(scheduler, warn)
     if features.has(IMPORT_PATH):

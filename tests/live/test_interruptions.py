@@ -1,6 +1,6 @@
 """Long waits, pre-emption, a bad node and a hanging folder, on a real Slurm.
 
-It needs the test bed with TESTBED_NODES=5 TESTBED_BAD_NODE=node4 TESTBED_PREEMPTION=1 and
+It needs the test bed with TESTBED_NODES=7 TESTBED_BAD_NODE=node4 TESTBED_PREEMPTION=1 and
 TESTBED_ACCOUNTING=1. The stories mostly wait, so they run side by side, each on nodes of its own.
 """
 
@@ -109,6 +109,27 @@ def preemption_with_a_grace_time(folder):
     assert (cluster.jobs[0].state, cluster.jobs[0].exit_code) == (JobState.COMPLETED, 0)
 
 
+def preemption_of_two_nodes_with_a_grace_time(folder):
+    options = {"queue": "low", "nodes": 2, "job_cpu": 64, "n_workers": 2, "poll_interval": 2}
+    with connected(node="node[6-7]", **options) as (cluster, client):
+        client.wait_for_workers(2, LONG)
+        numbers = client.map(counted(folder, 1), range(30))
+        numbers[0].result()
+        push_out("node7")
+        assert client.submit(sum, numbers).result() == sum(range(30))
+        client.cancel(numbers)
+        wait_until(lambda: len(cluster.jobs) == 2 and len(cluster.jobs[1].workers) == 2, LONG)
+        assert "is being pre-empted" in said(cluster)
+        queues.run(f"scancel {cluster.jobs[1].id}")
+        wait_until(lambda: cluster.jobs[1].ended_at, LONG)
+    assert runs_in(folder) == list(range(30))
+    # The second has stopped its workers and exited by itself, and was not killed after KillWait.
+    assert [(job.state, job.exit_code) for job in cluster.jobs[:2]] == [
+        (JobState.COMPLETED, 0),
+        (JobState.CANCELLED, 143),
+    ]
+
+
 def preemption_four_times_during_one_task(folder):
     count = counted(folder, 0)
 
@@ -206,6 +227,7 @@ def a_kill_while_the_folder_hangs(folder):
 STORIES = [
     a_wait_longer_than_the_walltime,
     preemption_with_a_grace_time,
+    preemption_of_two_nodes_with_a_grace_time,
     preemption_four_times_during_one_task,
     a_warning_signal,
     a_suspended_job,

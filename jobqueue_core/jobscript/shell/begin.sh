@@ -14,7 +14,8 @@ jq_stop() {
     [ -z "$jq_signal" ] || return 0
     jq_signal=$1
     [ -n "$jq_workers" ] || exit 143
-    kill -TERM "$jq_workers" 2>/dev/null || :
+    if [ -n "${JOBQUEUE_OUTLAST_SIGTERM:-}" ]; then set -- KILL; else set -- TERM; fi
+    kill -"$1" "$jq_workers" 2>/dev/null || :
 }
 jq_warn() {
     jq_warned=yes

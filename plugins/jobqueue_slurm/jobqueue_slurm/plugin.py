@@ -35,6 +35,10 @@ _PER_TASK = (
 )
 # A step that names no GPUs of its own still inherits the job's --gpus-per-task.
 _ALL_GPUS = '${SLURM_GPUS_PER_TASK:+"--gpus-per-node=$SLURM_GPUS_ON_NODE"}'
+# Steps get SIGTERM at the job's end, but also at the start of a grace time, while it is RUNNING.
+# The id of an array's last element lists all of the array.
+_STILL_RUNS = "squeue -h -j $SLURM_JOB_ID -t RUNNING -o %A | grep -qx $SLURM_JOB_ID"
+_USE_GRACE_TIME = f"JOBQUEUE_OUTLAST_SIGTERM='{_STILL_RUNS}'"
 
 _SETTINGS = {
     "name": Syntax.flag("-J", "--job-name"),
@@ -162,7 +166,8 @@ def edit_header(job: JobSpec, lines: list[str]) -> list[str]:
 @hookimpl
 def build_launcher(job: JobSpec) -> str:
     unset = " ".join(f"-u {name}" for name in _PER_TASK.split())
-    return f"env {unset} {_LAUNCHER} {_ALL_GPUS} --nodes={job.nodes} --ntasks={job.nodes}"
+    size = f"--nodes={job.nodes} --ntasks={job.nodes}"
+    return f"env {unset} {_USE_GRACE_TIME} {_LAUNCHER} {_ALL_GPUS} {size}"
 
 
 @hookimpl
