@@ -20,7 +20,7 @@ class Login:
             subprocess.run(
                 ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True
             )
-        # The port names our shared connection, whose socket in /tmp other test beds see too.
+        # The port names our shared connection, which may outlive a test.
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         host_key = (folder / "host.pub").read_text()

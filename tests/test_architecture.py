@@ -49,6 +49,7 @@ LISTED = [
 PUBLIC_DASK = {
     "distributed.Client",
     "distributed.Scheduler",
+    "distributed.WorkerPlugin",
     "distributed.deploy.adaptive.Adaptive",
     "distributed.exceptions.WorkerStartTimeoutError",
     "distributed.security.Security",

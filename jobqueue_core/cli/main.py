@@ -53,6 +53,10 @@ class _Group(click.Group):
                 return super().invoke(context)
             except JobqueueError as error:
                 raise click.ClickException(str(error)) from error
+            except OSError as error:
+                if not error.filename:  # Such as a closed pipe, which click handles.
+                    raise
+                raise click.FileError(str(error.filename), error.strerror) from error
 
 
 def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:

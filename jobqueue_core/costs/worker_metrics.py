@@ -10,6 +10,7 @@ import os
 import re
 import resource
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,13 +21,15 @@ METRIC = "jobqueue"
 _BYTES_PER_UNIT = 1 if sys.platform == "darwin" else 1024
 # A peak that has grown by this factor is sent at once.
 _WORTH_SENDING = 1.05
+# Seconds between the looks for programs that tasks have left running, however short the tasks.
+_BETWEEN_LOOKS = 0.05
 
 
 class UsageMetrics(WorkerPlugin):
     """Adds its figures to each heartbeat."""
 
     def setup(self, worker: Any) -> None:
-        self._worker, self._peak = worker, 0
+        self._worker, self._peak, self._sent, self._looked_at = worker, 0, 0, 0.0
         nanny = multiprocessing.parent_process()
         helpers = {nanny.pid, os.getppid()} if nanny else set()  # The second is any fork server.
         self._constants = {
@@ -37,11 +40,17 @@ class UsageMetrics(WorkerPlugin):
 
     def transition(self, key: Any, start: str, finish: str, **details: Any) -> None:
         """The cluster may close before the next heartbeat. This overtakes the task's result."""
-        is_end = start in ("executing", "long-running")
-        if is_end and own_peak_memory() > _WORTH_SENDING * self._peak:
-            self._worker.log_event(METRIC, self._figures(self._worker))
+        if start not in ("executing", "long-running"):
+            return
+        is_due = time.monotonic() > self._looked_at + _BETWEEN_LOOKS
+        if is_due or own_peak_memory() > self._peak:
+            figures = self._figures(self._worker)
+            if self._peak > _WORTH_SENDING * self._sent:
+                self._sent = self._peak
+                self._worker.log_event(METRIC, figures)
 
     def _figures(self, worker: object) -> dict[str, Any]:
+        self._looked_at = time.monotonic()
         own, ended = _own_and_childrens()
         running = own.ru_maxrss * _BYTES_PER_UNIT + sum(map(_peak_of, _descendants(os.getpid())))
         self._peak = max(self._peak, running, own_peak_memory())

@@ -2,11 +2,14 @@
 
 import os
 import re
+import subprocess
+import sys
 import time
 import urllib.request
 
 import pytest
-from distributed import Client
+from dask.utils import parse_bytes
+from distributed import Client, get_worker, wait
 
 from jobqueue_core import BudgetError, ConfigError, make_cluster
 from jobqueue_core.batch.configure import configure
@@ -65,6 +68,34 @@ def test_a_spent_budget_parks_raises_and_goes_on_and_the_report_tells_of_it(star
     assert 0 < pool.idle_core_hours < pool.core_hours
     assert pool.cpu_hours > 0
     assert pool.suggestions["memory"] in ("768MiB", "1GiB")
+
+
+@pytest.mark.parametrize("ends", [True, False])
+def test_the_peak_includes_a_program_that_a_task_starts_just_before_the_close(start, ends):
+    def run_program():
+        code = f"held = b'x' * {400 * MIB}; print(flush=True); {ends} or input()"
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        get_worker().program = program = subprocess.Popen([sys.executable, "-c", code], **pipes)
+        program.stdout.readline()
+        if ends:
+            program.wait()
+
+    cluster = start(n_workers=1, memory="8GiB")
+    with Client(cluster) as client:
+        client.gather(client.map(abs, range(30)))
+        client.submit(run_program).result()
+    cluster.close()
+    pool = cluster.report().pools["default"]
+    assert pool.peak_memory > 400 * MIB
+    assert parse_bytes(pool.suggestions["memory"]) > pool.peak_memory
+
+
+def test_failed_tasks_are_counted_but_not_those_that_depend_on_them(start):
+    cluster = start(n_workers=1)
+    with Client(cluster) as client:
+        wait([client.submit(abs, client.submit(divmod, n, 0)) for n in range(3)])
+    pool = cluster.report().pools["default"]
+    assert (pool.tasks, pool.failed_tasks) == (0, 3)
 
 
 @pytest.mark.parametrize("value", [-1, "lots", float("nan"), True])

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from jobqueue_core.cli.main import main
 from jobqueue_core.costs import store
-from jobqueue_core.costs.advice import Observations, with_advice
+from jobqueue_core.costs.advice import Observations, Waste, with_advice
 from jobqueue_core.costs.history import History, Sample
 from jobqueue_core.costs.report import ClusterReport, PoolReport
 
@@ -48,6 +48,13 @@ def report_of(name="mine", pool="default", **fields):
         (4, {"worker_peak": 0.4 * GIB, "task_seconds": 1}, {}),
         (4, {"walltime": 86400, "longest_run": 1000, "is_final": True}, {"walltime": "40m"}),
         (4, {"walltime": 86400, "longest_run": 1000}, {}),
+        (
+            0.5,
+            {"worker_peak": 0.1 * GIB, "task_seconds": 0, "out_of_memory": True},
+            {"memory": "2GiB"},
+        ),
+        (4, {"walltime": 600, "repeated_seconds": {Waste.WALLTIME: 50}}, {"walltime": "40m"}),
+        (4, {"walltime": 600, "repeated_seconds": {Waste.INTERRUPTION: 50}}, {}),
         (4, {"walltime": 1800, "longest_run": 1000, "is_final": True}, {}),
     ],
 )
@@ -69,6 +76,15 @@ def test_what_is_remarked(figures, words):
     report = PoolReport(**{"core_hours": 10, "cpu_hours": 8} | figures)
     advice = with_advice(report, Observations(processes=2, threads=4, task_seconds=8 * 3600)).advice
     assert all(line.startswith(start) for line, start in zip(advice, words, strict=True))
+
+
+@pytest.mark.parametrize("cause", Waste)
+def test_the_advice_names_the_main_cause_of_repeated_work(cause):
+    seconds = dict.fromkeys(Waste, 1) | {cause: 7000}
+    report = PoolReport(core_hours=10, cpu_hours=8, repeated_core_hours=2)
+    (line,) = with_advice(report, Observations(repeated_seconds=seconds)).advice
+    assert line.endswith(f": {cause.value}.")
+    assert ("persist" in line) == (cause is Waste.RELEASED)
 
 
 def test_a_long_history_stays_small_and_keeps_its_area():

@@ -1,3 +1,4 @@
+import errno
 import os
 
 import psutil
@@ -96,3 +97,11 @@ def test_a_remote_command_gets_the_path_of_the_users_own_login_shell(
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("SHELL", "/bin/bash")
     assert Ssh("login1").run(Command(["sbatch"]), 60).stdout == "found\n"
+
+
+def test_a_host_that_is_out_of_processes_gives_no_answer(monkeypatch):
+    def fork(*args, **keywords):
+        raise BlockingIOError(errno.EAGAIN, "Resource temporarily unavailable")
+
+    monkeypatch.setattr("subprocess.Popen", fork)
+    assert transport.run(Command(["true"]), 5).cut_short

@@ -10,20 +10,18 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
 import queues
 from distributed import Client
+from side_by_side import LONG, mounted, stories_fixture
 
 from jobqueue_core import JobState, make_cluster
 from jobqueue_core.testing import wait_until
 
 pytestmark = [pytest.mark.testbed("slurm"), pytest.mark.timeout(900)]
 
-# All the stories start their jobs at once, on two cores.
-LONG = 240
 OWNER = """
 import sys, time
 from jobqueue_core import make_cluster
@@ -68,22 +66,6 @@ def push_out(node):
 
 def queued(name):
     return queues.run("squeue -h -r -o %j").count(f"{name}-")
-
-
-@contextlib.contextmanager
-def mounted(folder):
-    """A folder, and a function that makes it hang."""
-    (real := folder / "real").mkdir()
-    (seen := folder / "seen").mkdir()
-    with subprocess.Popen(["bindfs", "-f", real, seen]) as server:
-        try:
-            wait_until(seen.is_mount)
-            yield seen, lambda: server.send_signal(signal.SIGSTOP)
-        finally:
-            server.send_signal(signal.SIGCONT)
-            wait_until(lambda: not list(real.glob("*/run")), LONG)  # The watchdog's last work.
-            subprocess.run(["umount", "--lazy", seen], check=True)
-            server.terminate()
 
 
 def a_wait_longer_than_the_walltime(folder):
@@ -239,14 +221,7 @@ STORIES = [
 ]
 
 
-@pytest.fixture(scope="module")
-def runs(request, tmp_path_factory):
-    chosen = [
-        i.callspec.params["story"] for i in request.session.items if i.module is request.module
-    ]
-    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(len(chosen)) as pool:
-        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
-        yield {story: pool.submit(story, tmp_path_factory.mktemp("story")) for story in chosen}
+runs = stories_fixture()
 
 
 @pytest.mark.parametrize("story", STORIES, ids=lambda story: story.__name__)

@@ -69,3 +69,18 @@ def test_a_job_that_is_refused_or_cannot_submit_says_so():
     with pytest.raises(ConfigError, match=r"cannot submit jobs(?s:.*)submit_host"):
         make_cluster("slurm", **no_sbatch)
     wait_until(lambda: queues.count("slurm") == 0)
+
+
+@pytest.mark.testbed("slurm")
+@pytest.mark.parametrize("how", [{"detach": True}, {"scheduler_job": {"cores": 1}}])
+def test_it_can_be_stopped_when_the_disk_is_full(how, tmp_path, monkeypatch):
+    queues.run(f"mount -t tmpfs -o size=4m,nr_inodes=200 small {tmp_path}")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    make_cluster("slurm", name="full", n_workers=1, **how).wait_for_workers(1)
+    with pytest.raises(OSError, match="No space"):
+        (tmp_path / "filler").write_bytes(bytes(5 * 2**20))
+    with pytest.raises(OSError, match="No space"):
+        [(tmp_path / str(number)).touch() for number in range(200)]
+    subprocess.run([Path(sys.executable).with_name("jobqueue"), "stop", "full"], check=True)
+    wait_until(lambda: queues.count("slurm") == 0 and not queues.keys_under(tmp_path))
+    queues.run(f"umount --lazy {tmp_path}")

@@ -124,7 +124,7 @@ def test_a_job_whose_id_was_not_stored_is_found_and_cancelled(site, monkeypatch,
 
 
 def test_an_id_that_was_reused_is_left_alone(site):
-    site.answers = ["15\n", "15|c|somebody else's\n"]
+    site.answers = ["15\n", "15|c|somebody else's\n", Result(1)]
     site.client.submit("0000aaaa-1", 1)
     assert OrphanCleanup(site.ledger).once(verify=True)
     assert not [command for command, _ in site.ran if "scancel" in command]
@@ -187,3 +187,25 @@ def test_keys_that_cannot_be_removed_keep_the_ledger_for_another_try(monkeypatch
     assert Ledger.all() == [ledger]
     assert OrphanCleanup(ledger).once(verify=True)
     assert (Ledger.all(), template.folder.run.exists()) == ([], False)
+
+
+@pytest.mark.parametrize("failing", ["os.listdir", "pathlib.Path.read_bytes"])
+def test_a_ledger_that_cannot_be_read_is_kept_for_another_try(site, monkeypatch, failing):
+    def stale(*_):
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    site.answers = ["15\n", "15|c|w-0000aaaa-1\n", ""]
+    site.client.submit("0000aaaa-1", 1)
+    cleanup = OrphanCleanup(site.ledger)
+    with monkeypatch.context() as patch:
+        patch.setattr(failing, stale)
+        assert not cleanup.once(verify=False)
+    assert site.ledger.entries() == [Entry("0000aaaa-1", 1, ("15",))]
+
+
+def test_a_passing_error_before_a_submission_is_no_refusal(site, monkeypatch):
+    def stale(descriptor):
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    monkeypatch.setattr(os, "fsync", stale)
+    assert (site.client.submit("0000aaaa-1", 1).failure, site.ran) == (Failure.OUTAGE, [])

@@ -85,6 +85,26 @@ def test_a_damaged_file_is_a_warning_and_a_recomputation(start, tmp_path, counte
         wait_until(lambda: "cannot be read" in caplog.text)
 
 
+def test_a_file_that_cannot_be_read_just_now_is_asked_for_again(start, counted, monkeypatch):
+    failures = []
+
+    def failing(method):
+        def read(*args):
+            if failures:
+                raise OSError(failures.pop(), "not now")
+            return method(*args)
+
+        return read
+
+    cluster = start(n_workers=1)
+    with Client(cluster) as client:
+        wait(future := client.submit(counted, 7))
+        give_up_jobs(cluster)
+        monkeypatch.setattr(ParkedFile, "read", failing(ParkedFile.read))
+        failures += [errno.EMFILE, errno.ESTALE]
+        assert (future.result()[0], failures, counted.runs()) == (7, [], [7])
+
+
 def test_a_full_disk_is_a_warning_and_a_recomputation(
     start, tmp_path, counted, caplog, monkeypatch
 ):
