@@ -100,9 +100,9 @@ def lsf(command, arguments):
         print("JOBID   USER    STAT  QUEUE      FROM_HOST   EXEC_HOST   JOB_NAME   SUBMIT_TIME")
         for number, index, name, pid in rows:
             state, suffix = "RUN" if pid else "DONE", f"[{index}]" if index else ""
-            print(
-                f"{number:7} alice   {state:5} normal     node1  node1  {name}{suffix} Dec 25 08:30"
-            )
+            usage = "12/25-08:30:00 default 000:00:00.00 0 0 - - -"
+            rest = usage if "-W" in arguments else "Dec 25 08:30"
+            print(f"{number:7} alice   {state:5} normal     node1  node1  {name}{suffix} {rest}")
     elif gone := [job_id for job_id in arguments if not kill(job_id)]:
         fail(255, "\n".join(f"Job <{job_id}>: Job has already finished" for job_id in gone))
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
 from jobqueue_core import Command, CommandError, Dialogue, Interruption, JobState, Result, Status
-from jobqueue_lsf import times
-from jobqueue_lsf.site import NO_RETRIES
+from jobqueue_lsf import hosts, times
+from jobqueue_lsf.site import IN_ENGLISH, NO_RETRIES
 
 _STATES = {
     JobState.PENDING: "PEND WAIT PROV",
@@ -38,78 +39,119 @@ _INTERRUPTIONS = {
     "TERM_REMOVE_HUNG_JOB": Interruption.NODE_FAILED,
 }
 
-_FIELDS = (
-    "jobid jobindex stat exit_code exit_reason pend_reason "
-    "first_host estimated_start_time finish_time time_left delimiter='|'"
-)
-# A pending reason can hold the delimiter. A row without the last four fields still has a state.
-_FIELD_ROW = re.compile(
-    rf"(\d+)\|(\d+)\|({_WORD})\|(\d{{1,9}}|-)\|([^|]*)\|(.*?)"
-    r"(?:\|([^|]*)\|([^|]*)\|([^|]*)\|([^|]*))?",
+_FIELDS = "jobid jobindex stat exit_code exit_reason pend_reason"
+_DETAILS = ("first_host", "estimated_start_time", "start_time", "finish_time", "nalloc_slot")
+_GPUS = "gpu_alloc"  # Early fix packs of LSF 10 lack it.
+_FIELD_ROW = re.compile(rf"(\d+)\|(\d+)\|({_WORD})\|(\d{{1,9}}|-)\|([^|]*)\|(.*)", re.A)
+# The index of an element is the suffix of its name, which stands before the date. With -W, the
+# date is one word, and the start and the finish are among the columns that follow.
+_STAMP = r"[\d/]+-[\d:]+"
+_TABLE_ROW = re.compile(
+    rf"(\d+) +\S+ +({_WORD}) (.*?) (\S+?)(\[\d+\])? +"
+    rf"(?:\S+ +\d+ +[\d:]+(?: +\d+)?|{_STAMP} .* ({_STAMP}|-) +({_STAMP}|-)(?: +[\d-]+)?)",
     re.A,
 )
-# The index of an element is the suffix of its name, which stands before the date.
-_TABLE_ROW = re.compile(
-    rf"(\d+) +\S+ +({_WORD}) (.*?) (\S+?)(\[\d+\])? +\S+ +\d+ +[\d:]+( +\d+)?", re.A
-)
 _NONE = re.compile(r"Job <(.*)> is not found|No (unfinished |pending |matching )?job found")
+_UNKNOWN_FLAG = r"(?i)usage:|valid field|illegal option"
+_WAITING = (JobState.PENDING, JobState.HELD)
 
 
-def statuses(job_ids: Sequence[str], *, has_fields: bool) -> Dialogue[dict[str, Status]]:
-    if has_fields:
-        result = yield _bjobs("-a", "-noheader", "-o", _FIELDS, *job_ids)
-        if not re.search(r"(?i)usage:|valid field|illegal option", result.stderr + result.stdout):
-            return _accounted_for(dict(_field_rows(result)), job_ids, result)
-    result = yield _bjobs("-a", "-w", *job_ids)
-    found = {job_id: status for job_id, _, status in _table_rows(result)}
-    _accounted_for(found, job_ids, result)
-    waiting = [i for i, s in found.items() if s.state in (JobState.PENDING, JobState.HELD)]
-    if waiting:
-        arrays = dict.fromkeys(job_id.partition("[")[0] for job_id in waiting)
-        for job_id, _, status in _table_rows((yield _bjobs("-p", "-w", *arrays))):
-            found[job_id] = status
-    return found
+@dataclass(frozen=True)
+class _Row:
+    id: str
+    name: str
+    status: Status
+    slots: Counter[str]
+
+
+def statuses(
+    job_ids: Sequence[str], *, has_fields: bool, exclusive: bool
+) -> Dialogue[dict[str, Status]]:
+    for details in ((*_DETAILS, _GPUS), _DETAILS) if has_fields else ():
+        fields = " ".join([_FIELDS, *details, "delimiter='|'"])
+        result = yield _bjobs("-a", "-noheader", "-o", fields, *job_ids, **times.IN_FULL)
+        said = result.stderr + result.stdout
+        if not re.search(_UNKNOWN_FLAG, said):
+            return _accounted_for(dict(_field_rows(result, details)), job_ids, result)
+        if _GPUS not in said.lower():
+            break
+    return (yield from _from_table(job_ids, exclusive))
 
 
 def find(tag: str) -> Dialogue[list[str]]:
     result = yield _bjobs("-w")
     rows = list(_table_rows(result))
-    if not (rows and result.returncode == 0) and not _NONE.search(result.stderr + result.stdout):
+    is_answer = (rows and result.returncode == 0) or _NONE.search(result.stderr + result.stdout)
+    if result.cut_short or not is_answer:
         raise CommandError(result.message)
-    ids = (job_id.partition("[")[0] for job_id, name, _ in rows if name.endswith(f"-{tag}"))
-    return list(dict.fromkeys(ids))
+    ours = [row.id for row in rows if row.name.endswith(f"-{tag}")]
+    if not ours and re.search(rf"-{re.escape(tag)}[\s\[]", result.stdout):
+        raise result.unexpected()  # It is there, in a row that we cannot read.
+    return list(dict.fromkeys(job_id.partition("[")[0] for job_id in ours))
 
 
-def _bjobs(*arguments: str) -> Command:
-    env = {**NO_RETRIES, **times.IN_UTC, "LSB_BJOBS_FORMAT": None}
+def _from_table(job_ids: Sequence[str], exclusive: bool) -> Dialogue[dict[str, Status]]:
+    result = yield _bjobs("-a", "-W", *job_ids)
+    rows = list(_table_rows(result))
+    found = _accounted_for({row.id: row.status for row in rows}, job_ids, result)
+    if waiting := [i for i, status in found.items() if status.state in _WAITING]:
+        arrays = dict.fromkeys(job_id.partition("[")[0] for job_id in waiting)
+        for row in _table_rows((yield _bjobs("-p", "-w", *arrays))):
+            found[row.id] = row.status
+    if exclusive:  # The table has only the slots that were asked for.
+        sizes = yield from hosts.sizes(host for row in rows for host in row.slots)
+        for row in rows:
+            whole = sum(sizes[h] for h in row.slots) if row.slots.keys() <= sizes.keys() else 0
+            found[row.id] = replace(found[row.id], cores=whole or None)
+    return found
+
+
+def _bjobs(*arguments: str, **more: str) -> Command:
+    env = {**NO_RETRIES, **IN_ENGLISH, **times.IN_UTC, "LSB_BJOBS_FORMAT": None, **more}
     return Command(["bjobs", *arguments], env=env)
 
 
-def _field_rows(result: Result) -> Iterator[tuple[str, Status]]:
-    now = datetime.now(timezone.utc)  # The times have no year.
+def _field_rows(result: Result, details: Sequence[str]) -> Iterator[tuple[str, Status]]:
+    now = datetime.now(timezone.utc)  # The times may have no year.
     for line in result.stdout.splitlines():
         if not (row := _FIELD_ROW.fullmatch(line.strip())):
             continue
-        fields = ["" if field == "-" else field.strip() for field in row.groups("")]
-        number, index, word, code, ended, waits, host, start, finish, left = fields
-        status = _status(word, ended if _STATE_OF[word].ended else waits, code, host)
+        # A pending reason can hold the delimiter. A row without the details still has a state.
+        *first, rest = row.groups()
+        is_whole = rest.count("|") >= len(details)
+        fields = [*first, *(rest.rsplit("|", len(details)) if is_whole else [rest])]
+        number, index, word, code, ended, waits, *values = (
+            "" if field.strip() == "-" else field.strip() for field in fields
+        )
+        told = dict.fromkeys((*_DETAILS, _GPUS), "") | dict(zip(details, values, strict=False))
+        reason = ended if _STATE_OF[word].ended else waits
+        status = _status(word, reason, code, hosts.slots_in(told["first_host"]))
+        status = _with_times(status, told["start_time"], told["finish_time"], now)
         if word == "PEND":
-            status = replace(status, expected_start=times.moment(start, now))
-        elif word == "RUN":
-            status = replace(status, deadline=times.deadline(finish, left, now))
+            status = replace(status, expected_start=times.moment(told["estimated_start_time"], now))
+        # "L" marks the run limit. "E" and "X" mark the user's own estimate, which ends nothing.
+        elif word == "RUN" and status.started_at and told["finish_time"].endswith(" L"):
+            status = replace(status, deadline=times.moment(told["finish_time"], now))
+        if status.state not in _WAITING:
+            # For an exclusive job, these are all the slots of its hosts.
+            slots = re.fullmatch(r"[1-9][0-9]{0,8}", told["nalloc_slot"])
+            cores = int(slots[0]) if slots else None
+            status = replace(status, cores=cores, gpus=hosts.gpus_in(told[_GPUS]))
         yield (number if index == "0" else f"{number}[{index}]"), status
 
 
-def _table_rows(result: Result) -> Iterator[tuple[str, str, Status]]:
-    """Id, name and status. Any reasons are indented below the row."""
+def _table_rows(result: Result) -> Iterator[_Row]:
+    """Any reasons are indented below the row."""
+    now = datetime.now(timezone.utc)
     for block in re.split(r"\n(?! )", result.stdout):
         line, *reasons = map(str.strip, block.split("\n"))
         if row := _TABLE_ROW.fullmatch(line):
-            number, word, places, name, index, _ = row.groups("")
+            number, word, places, name, index, start, finish = row.groups("")
             # The queue, the submitting host, and then the job's hosts if it has any.
             columns = places.split()
-            hosts = columns[2] if len(columns) > 2 else ""
-            yield number + index, name, _status(word, " ".join(reasons), hosts=hosts)
+            slots = hosts.slots_in(columns[2] if len(columns) > 2 else "")
+            status = _with_times(_status(word, " ".join(reasons), "", slots), start, finish, now)
+            yield _Row(number + index, name, replace(status, cores=slots.total() or None), slots)
 
 
 def _accounted_for(
@@ -117,19 +159,29 @@ def _accounted_for(
 ) -> dict[str, Status]:
     """Only an id that bjobs itself calls unknown may be missing."""
     unknown = {match[1] for match in _NONE.finditer(result.stderr + result.stdout)}
-    arrays = {job_id.partition("[")[0] for job_id in found}
-    missing = set(asked) - unknown - found.keys() - arrays
-    if result.cut_short or (missing and None not in unknown):
+    numbers = Counter(job_id.partition("[")[0] for job_id in found)
+    missing = set(asked) - unknown - found.keys() - numbers.keys()
+    # An element whose row cannot be read would seem gone, since its array is there.
+    printed = Counter(re.findall(r"(?m)^(\d+)[ |]", result.stdout))
+    has_unread_rows = any(printed[number] > read for number, read in numbers.items())
+    if result.cut_short or has_unread_rows or (missing and None not in unknown):
         raise CommandError(result.message)
     return found
 
 
-def _status(word: str, reason: str, code: str = "", hosts: str = "") -> Status:
-    # The script runs on the first host of a list such as "4*node1:4*node2".
-    first = re.match(r"(?:\d+\*)?(\w[\w.-]*)", hosts)
+def _with_times(status: Status, start: str, finish: str, now: datetime) -> Status:
+    """A job that was cancelled as it waited has a finish time too."""
+    started_at = times.moment(start, now)
+    if not started_at or status.state in _WAITING:
+        return status
+    ended_at = times.moment(finish, now) if status.state.ended else None
+    return replace(status, started_at=started_at, ended_at=ended_at)
+
+
+def _status(word: str, reason: str, code: str, slots: Counter[str]) -> Status:
     return replace(
         _state(word, reason, code),
-        node=first[1] if first else "",
+        node=next(iter(slots), ""),
         interruption=_INTERRUPTIONS.get(reason.partition(":")[0]) or _INTERRUPTIONS.get(word),
     )
 

@@ -21,9 +21,7 @@ from jobqueue_core import (
     hookimpl,
     quote,
 )
-from jobqueue_lsf import bjobs, requirements, resources, site
-
-_HOSTS = "echo ${LSB_MCPU_HOSTS:-} | awk '{ for (i = 1; i < NF; i += 2) print $i }'"
+from jobqueue_lsf import bjobs, hosts, requirements, resources, site
 
 _NAME = r"\s-J(?!d\s)\s*(\S+)"  # -Jd is a description.
 
@@ -39,6 +37,7 @@ _SETTINGS = {
     "timed_usage": r"\brusage\[[^\]]*\b(?:duration|decay)\b",
     "advance_reservation": Syntax.flag("-U"),
     "exclusive": r"\s-x(?:\s|$)|\s-nnodes\s",
+    "whole_nodes": r"\s-nnodes\s",
     # An array's elements share %J, so they would overwrite each other's file, or share a folder.
     "path_by_id": r"\s-(?:oo|eo|cwd|outdir)\s+(?!\S*%I)\S*%J",
     "memory": Syntax.flag("-M"),
@@ -80,7 +79,7 @@ def inspect_site(job: JobSpec) -> Dialogue[dict[str, object]]:
 @hookimpl
 def build_launcher() -> str:
     # Without -z, blaunch would start one task for each slot.
-    return f'blaunch -z "$({_HOSTS} | xargs)"'
+    return f'blaunch -z "$({hosts.NAMES} | xargs)"'
 
 
 @hookimpl
@@ -180,21 +179,24 @@ def job_variables(job: JobSpec) -> Variables:
     has_arrays = re.fullmatch(r"[\w.-]+", job.name) and "path_by_id" not in job.user_settings
     return Variables(
         job_id="${LSB_JOBID:-}",
-        nodes=f"$({_HOSTS} | wc -l)",
+        nodes=f"$({hosts.NAMES} | wc -l)",
         array_index="${LSB_JOBINDEX:-}" if has_arrays else "",
-        cores="$(echo ${LSB_MCPU_HOSTS:-} | cut -d' ' -f2)",
+        cores=hosts.ALL_SLOTS_HERE if hosts.are_exclusive(job) else hosts.SLOTS_HERE,
+        # In any other job, it is that of the shell which submitted it.
+        gpu_ids="${CUDA_VISIBLE_DEVICES:-}" if job.gpus or "gpus" in job.user_settings else "",
     )
 
 
 @hookimpl
 def query_status(job: JobSpec, job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
     version = site.version_of(job.options.lsf_version)
-    return (yield from bjobs.statuses(job_ids, has_fields=not version or version >= (10,)))
+    has_fields, exclusive = not version or version >= (10,), hosts.are_exclusive(job)
+    return (yield from bjobs.statuses(job_ids, has_fields=has_fields, exclusive=exclusive))
 
 
 @hookimpl
 def cancel(job_ids: Sequence[str]) -> Command:
-    return Command(["bkill", *job_ids], env=site.NO_RETRIES)
+    return Command(["bkill", *job_ids], env={**site.NO_RETRIES, **site.IN_ENGLISH})
 
 
 def _slots(job: JobSpec) -> int:

@@ -10,6 +10,8 @@ from jobqueue_core import Bytes, Command, Dialogue
 
 # Otherwise LSF's commands wait for a daemon that is down, for ever.
 NO_RETRIES = {"LSB_NTRIES": "1"}
+# LSF has translations of its messages and dates. Not for bsub, whose job would inherit it.
+IN_ENGLISH = {"LC_ALL": "C"}
 
 # From this version a request can say "/host", which beats the site's way of counting.
 PER_HOST_SINCE = (10, 1, 0, 9)
