@@ -93,6 +93,12 @@ def memory_per_node(job: JobSpec, size: str, select: str) -> int | None:
     return total if re.search(r"\bmem=", select) else total // job.nodes
 
 
+def asks_for_gpus(job: JobSpec) -> bool:
+    """If not, a ``CUDA_VISIBLE_DEVICES`` in the job comes from the user's profile or ``-V``."""
+    in_directives = "gpus" in job.user_settings or "gpus=" in job.user_settings.get("tasks", "")
+    return bool(job.gpus or in_directives or spec_value(job, "n?gpus"))
+
+
 def is_skipped(job: JobSpec, request: str) -> bool:
     return any(text in f"#PBS -l {request}" for text in job.options.job_directives_skip)
 

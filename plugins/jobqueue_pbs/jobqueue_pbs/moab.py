@@ -22,7 +22,7 @@ from jobqueue_core import (
     Variables,
     hookimpl,
 )
-from jobqueue_pbs import times, torque
+from jobqueue_pbs import grants, times, torque
 
 _STATES = {
     JobState.PENDING: "Idle Deferred NotQueued Blocked Staging Migrated",
@@ -36,6 +36,8 @@ _STATE_OF = {word: state for state, words in _STATES.items() for word in words.s
 _INTERRUPTIONS = {"Suspended": Interruption.SUSPENDED, "Vacated": Interruption.NODE_FAILED}
 # Without --blocking, showq answers from a cache that may lack the newest jobs.
 _LIVE_JOBS = Command(["showq", "--xml", "--blocking"])
+# Seconds of running before the processor-seconds tell how many processors there are.
+_TO_MEASURE = 60
 _FAILURES = {
     Failure.OUTAGE: r"(?i)communication error|cannot (connect|send request)|lost connection|"
     r"client timed out",
@@ -112,13 +114,16 @@ def job_variables(job: JobSpec) -> Variables:
 
 
 @hookimpl
-def query_status(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
+def query_status(job: JobSpec, job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
     jobs = _jobs((yield _LIVE_JOBS))
-    if not set(job_ids) <= {re.split(r"[\[(]", job_id)[0] for job_id in jobs}:
+    if not set(job_ids) <= jobs.keys():  # An array never is, and some of its elements may be over.
         jobs = _jobs((yield Command(["showq", "--xml", "-c"]))) | jobs
     # The waiting part of an array may be one row, "15(4)", which then stands for the array.
-    named = {job_id.partition("(")[0]: facts for job_id, facts in jobs.items()}
-    return {i: _status(facts) for i, facts in named.items() if i.partition("[")[0] in job_ids}
+    return {
+        job_id.partition("(")[0]: _state(facts) if "(" in job_id else _status(job, facts)
+        for job_id, facts in jobs.items()
+        if job_id in job_ids or re.split(r"[\[(]", job_id)[0] in job_ids
+    }
 
 
 @hookimpl
@@ -132,17 +137,41 @@ def _jobs(result: Result) -> dict[str, dict[str, str]]:
         root = ElementTree.fromstring(document[0] if document else "")
     except (ElementTree.ParseError, ValueError):
         raise result.unexpected() from None
-    return {job.get("JobID", ""): job.attrib for job in root.iter("job")}
+    jobs = {job.get("JobID", ""): job.attrib for job in root.iter("job")}
+    # A list that comes with a complaint may lack jobs, which would then seem gone.
+    complaint = root.find(".//Error") is not None or re.search(r"(?m)^ERROR", result.stderr)
+    if complaint or "" in jobs:
+        raise result.unexpected()
+    return jobs
 
 
-def _status(facts: dict[str, str]) -> Status:
-    return replace(
+def _status(job: JobSpec, facts: dict[str, str]) -> Status:
+    status = replace(
         _state(facts),
         node=facts.get("MasterHost", ""),
-        started_at=times.moment(facts.get("StartTime")),
-        deadline=_deadline(facts),
         interruption=_INTERRUPTIONS.get(facts.get("State", "")),
     )
+    start = times.moment(facts.get("StartTime"))
+    if not start or status.state in (JobState.PENDING, JobState.HELD):
+        return status
+    return replace(
+        status,
+        started_at=start,
+        ended_at=times.moment(facts.get("CompletionTime")) if status.state.ended else None,
+        deadline=_deadline(facts),
+        cores=_cores(job, facts),
+    )
+
+
+def _cores(job: JobSpec, facts: dict[str, str]) -> int | None:
+    """``ReqProcs`` is only the request. Moab charges for the processor-seconds it has dedicated."""
+    asked, seconds = grants.count(facts.get("ReqProcs")), grants.count(facts.get("AWDuration"))
+    dedicated = grants.count(facts.get("StatPSDed", "").partition(".")[0])
+    if asked and dedicated and seconds and seconds >= _TO_MEASURE:
+        measured = round(dedicated / seconds)
+        if measured > 1.1 * asked:  # The two counters are not read at the same moment.
+            return measured
+    return None if torque.is_exclusive(job) else asked or None
 
 
 def _state(facts: dict[str, str]) -> Status:
@@ -150,7 +179,10 @@ def _state(facts: dict[str, str]) -> Status:
     if word not in _STATE_OF:
         raise CommandError(f"showq shows a job in the unknown state {word!r}.")
     if code.startswith("CNCLD") or code == torque.DELETED:
-        return Status(JobState.CANCELLED)
+        used, limit = (times.duration(facts.get(name)) for name in ("AWDuration", "ReqAWDuration"))
+        return torque.deleted(used, limit)
+    if word == "Completed" and code in torque.LIMITS:
+        return torque.LIMITS[code]
     if word == "Completed" and re.fullmatch(r"-?[0-9]{1,9}", code):
         return Status(JobState.FAILED if int(code) else JobState.COMPLETED, "", int(code))
     if word == "Idle":

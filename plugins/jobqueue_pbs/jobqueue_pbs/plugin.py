@@ -25,9 +25,7 @@ from jobqueue_pbs import header, nodes, qstat
 
 # Torque's wordings are among these.
 _FAILURES = {
-    Failure.OUTAGE: r"(?i)(cannot|couldn't|could not) connect|Connection (refused|timed out)|"
-    r"End of File|Communication failure|Premature end of message|Server shutting down|"
-    r"No free connections|connection table full|too busy",
+    Failure.OUTAGE: qstat.OUTAGE,
     Failure.LIMIT: r"would exceed .*limit|Maximum number of jobs|Array job exceeds|"
     r"array size too large",
     Failure.GONE: r"Unknown Job Id|Job has finished|finished array subjob|invalid for state of job|"
@@ -147,7 +145,8 @@ def job_variables(job: JobSpec) -> Variables:
         nodes=nodes.COUNT,
         # The user's own -r n rules out arrays.
         array_index="" if own.get("rerun") == "n" else "${PBS_ARRAY_INDEX:-}",
-        cores="${NCPUS:-}",
+        cores=_granted_cores(job),
+        gpu_ids="${CUDA_VISIBLE_DEVICES:-}" if header.asks_for_gpus(job) else "",
         # Only a cluster inside a job asks the server: a thousand jobs that start should not.
         memory=nodes.MEMORY_OF_EACH if job.options.in_allocation else str(memory or ""),
     )
@@ -216,6 +215,18 @@ def _place(job: JobSpec, requests: list[str]) -> str:
     if job.options.exclusive:
         words.append("excl")
     return f"place={':'.join(words)}" if words else ""
+
+
+def _granted_cores(job: JobSpec) -> str:
+    """The server is asked only where ``NCPUS`` may not be all that the job has on its node."""
+    own = job.user_settings
+    if job.options.exclusive or "excl" in (own.get("place") or header.spec_value(job, "place")):
+        return nodes.ALL_CORES_ON_PBS
+    select = own.get("chunks") or header.spec_value(job, "select") or "1"
+    is_one_plain_chunk = not re.search(r"^(?!1\b)\d|\+|ompthreads|mpiprocs", select)
+    if is_one_plain_chunk and not job.options.in_allocation:
+        return "${NCPUS:-}"
+    return nodes.CORES_OF_CHUNKS
 
 
 def _cores_in_spec(job: JobSpec) -> int | None:

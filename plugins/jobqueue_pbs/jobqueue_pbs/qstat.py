@@ -7,10 +7,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import Any
 
 from jobqueue_core import Command, CommandError, Dialogue, Interruption, JobState, Result, Status
-from jobqueue_pbs import times
+from jobqueue_pbs import grants, times
+from jobqueue_pbs.grants import Attributes, resource
 
 _STATES = {
     JobState.PENDING: "QWTM",
@@ -39,8 +39,12 @@ _MALFORMED = (
 )
 _BEING_REQUEUED = "60"  # A substate.
 _GONE = r"Unknown (Job Id|Array ID)|Job has finished|not configured to maintain job history"
-
-Attributes = Mapping[str, Any]
+# Torque's wordings are among these.
+OUTAGE = (
+    r"(?i)(cannot|couldn't|could not) connect|Connection (refused|timed out)|"
+    r"End of File|Communication failure|Premature end of message|Server shutting down|"
+    r"No free connections|connection table full|too busy"
+)
 
 
 def statuses(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
@@ -49,17 +53,42 @@ def statuses(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
         # Only for these: where history is off, -x hides running jobs too.
         history, _ = yield from _ask(ended, "-x")
         jobs |= history
-    found = {}
-    for job_id, status in read(jobs).items():
+    found = read(jobs)
+    started = that_started(jobs, found)
+    granted = yield from grants.on_pbs(started)
+    for job_id, status in found.items():
         job = jobs[job_id]
         status = replace(status, interruption=_interruption(job, status.state))
         if status.state is JobState.PENDING:
             status = replace(status, expected_start=_expected_start(job, _array_of(job_id, jobs)))
         elif job.get("job_state") == "R" and not status.interruption:
-            start = times.moment(job.get("stime"))
-            status = replace(status, started_at=start, deadline=_deadline(job, now))
+            status = replace(status, deadline=_deadline(job, now))
+        if job_id in started:
+            cores, gpus = granted.get(job_id, grants.Grant())
+            start, end = times.moment(job.get("stime")), _end(job) if status.state.ended else None
+            status = replace(status, started_at=start, ended_at=end, cores=cores, gpus=gpus)
         found[job_id] = status
     return found
+
+
+def that_started(
+    jobs: Mapping[str, Attributes], found: Mapping[str, Status]
+) -> dict[str, Attributes]:
+    """Those that hold nodes, or did. A subjob without any shows the times of its array."""
+    waiting = (JobState.PENDING, JobState.HELD, JobState.STUCK)
+    return {
+        i: jobs[i] for i, status in found.items() if status.node and status.state not in waiting
+    }
+
+
+def as_asked(jobs: Mapping[str, Attributes], job_ids: Sequence[str]) -> dict[str, Attributes]:
+    """qstat may spell the server's name otherwise than qsub did. The job would then seem gone."""
+    servers = {re.split(r"[\[.]", i)[0]: "".join(i.partition(".")[1:]) for i in job_ids}
+    renamed = {}
+    for job_id, job in jobs.items():
+        server = None if job_id in job_ids else servers.get(re.split(r"[\[.]", job_id)[0])
+        renamed[job_id if server is None else job_id.partition(".")[0] + server] = job
+    return renamed
 
 
 def read(jobs: Mapping[str, Attributes]) -> dict[str, Status]:
@@ -96,19 +125,22 @@ def _ask(
     try:
         answer = json.loads(result.stdout[result.stdout.index("{") :], strict=False)
         jobs = answer.get("Jobs", {})
-        if "pbs_version" in answer and all(isinstance(job, dict) for job in jobs.values()):
-            return dict(jobs), times.moment(answer.get("timestamp"))
+        # Ids are left out in silence only beside one that is listed.
+        is_answer = "pbs_version" in answer and (jobs or re.search(_GONE, result.stderr))
+        if is_answer and all(isinstance(job, dict) for job in jobs.values()):
+            return as_asked(jobs, job_ids), times.moment(answer.get("timestamp"))
     except (ValueError, AttributeError, RecursionError):
         pass
     # Old versions have no JSON, or break it over odd values of variables.
     result = yield Command(["qstat", "-f", "-t", *flags, *job_ids], env=times.IN_UTC)
-    return from_text(result), None
+    return as_asked(from_text(result), job_ids), None
 
 
 def _check(result: Result) -> None:
     """With the server down, qstat still prints an empty list."""
     lines = result.stderr.strip().splitlines()
-    if result.returncode != 0 and not (lines and all(re.search(_GONE, line) for line in lines)):
+    are_gone = lines and all(re.search(_GONE, line) for line in lines) and not result.cut_short
+    if (result.returncode != 0 and not are_gone) or re.search(OUTAGE, result.stderr):
         raise CommandError(result.message)
 
 
@@ -168,20 +200,27 @@ def _expected_start(job: Attributes, array: Attributes) -> datetime | None:
     if job.get("job_state") == "W":
         return times.moment(job.get("Execution_Time"))
     # An array has one estimate, which is for the next of its subjobs.
-    estimate = _resource(job, "estimated", "start_time")
-    return times.moment(estimate or _resource(array, "estimated", "start_time"))
+    estimate = resource(job, "estimated", "start_time")
+    return times.moment(estimate or resource(array, "estimated", "start_time"))
 
 
 def _deadline(job: Attributes, now: datetime | None) -> datetime | None:
     start = times.moment(job.get("stime"))
-    limit = times.duration(_resource(job, "Resource_List", "walltime"))
-    if not (start and limit and now):
+    limit = times.duration(resource(job, "Resource_List", "walltime"))
+    if not (start and limit):
         return None
-    used = times.duration(_resource(job, "resources_used", "walltime"))
-    return times.deadline(start, limit, elapsed=now - start, used=used)
+    used = times.duration(resource(job, "resources_used", "walltime"))
+    # The time of the answer is by this host's clock. That of the last change is by the server's.
+    for moment in filter(None, (now, times.moment(job.get("mtime")))):
+        if deadline := times.deadline(start, limit, elapsed=moment - start, used=used):
+            return deadline
+    return None
 
 
-def _resource(job: Attributes, attribute: str, name: str) -> object:
-    """JSON nests what the text form calls ``attribute.name``."""
-    nested = job.get(attribute)
-    return nested.get(name) if isinstance(nested, dict) else job.get(f"{attribute}.{name}")
+def _end(job: Attributes) -> datetime | None:
+    if end := times.moment(job.get("obittime")):
+        return end
+    # Older versions have no obittime.
+    start = times.moment(job.get("stime"))
+    used = times.duration(resource(job, "resources_used", "walltime"))
+    return times.after(start, used) if start and used is not None else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from datetime import datetime, timedelta, timezone
+from email.utils import parsedate_to_datetime
 
 # qstat prints times in its own zone and does not name it. It may run on another host.
 IN_UTC = {"TZ": "UTC"}
@@ -18,7 +19,10 @@ def moment(value: object) -> datetime | None:
         if str(value).isdecimal():
             seconds = int(str(value))
             return datetime.fromtimestamp(seconds, timezone.utc) if seconds else None
-        return datetime.strptime(str(value), "%a %b %d %H:%M:%S %Y").replace(tzinfo=timezone.utc)
+        if not re.fullmatch(r"\w{3} \w{3} +\d+ \d+:\d+:\d+ [12]\d{3}", str(value), re.A):
+            return None
+        # qstat writes English in every locale, while strptime would follow this process's.
+        return parsedate_to_datetime(f"{value} +0000")
     except (ValueError, OverflowError, OSError):
         return None
 

@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -22,11 +22,11 @@ from jobqueue_core import (
     Variables,
     hookimpl,
 )
-from jobqueue_pbs import header, qstat, times
+from jobqueue_pbs import grants, header, nodes, qstat, times
 from jobqueue_pbs import plugin as pbs
 
 # On PBS, the same numbers mean other things.
-_LIMITS = {
+LIMITS = {
     "-10": Status(JobState.FAILED, "exceeded its memory limit"),
     "-11": Status(JobState.TIMEOUT, "exceeded its walltime"),
     "-12": Status(JobState.FAILED, "exceeded its CPU time"),
@@ -47,6 +47,7 @@ _SETTINGS = header.SETTINGS | {
     "process_memory": header.resource("pmem"),
     "qos": header.resource("qos"),
     "reservation": header.resource("advres"),
+    "node_access": r"\s-n(?:\s|$)|(?i:naccesspolicy[=:]single(?:job|task))",
 }
 
 
@@ -77,12 +78,14 @@ def declare_options() -> type:
 @hookimpl
 def inspect_site(job: JobSpec) -> Dialogue[dict[str, object]]:
     server = (yield Command(["qstat", "-B", "-f"])).stdout
+    # Such a server gives every job whole nodes, and only -n makes qstat show that.
+    found: dict[str, object] = {"exclusive": "job_exclusive_on_use = True" in server or None}
     if not re.search(r"pbs_version = (6\.[1-9]|[7-9])", server):
-        return {}
+        return found
     setting = re.search(r"idle_slot_limit = (-?[0-9]{1,9})", server)
     limit = int(setting[1]) if setting else _IDLE_SLOT_LIMIT
     if limit < 1:
-        return {}  # There is none.
+        return found  # There is none.
     asked = job.options.max_array_size
     if asked > limit and asked != _IDLE_SLOT_LIMIT:
         message = (
@@ -90,7 +93,7 @@ def inspect_site(job: JobSpec) -> Dialogue[dict[str, object]]:
             f"jobs of an array. Set max_array_size={limit}."
         )
         warnings.warn(message, stacklevel=1)
-    return {"max_array_size": min(limit, _IDLE_SLOT_LIMIT)}
+    return found | {"max_array_size": min(limit, _IDLE_SLOT_LIMIT)}
 
 
 @hookimpl
@@ -142,24 +145,38 @@ def name_array_elements(first: int, last: int) -> Generator[None, str, str | Non
 
 @hookimpl
 def job_variables(job: JobSpec) -> Variables:
-    return replace(pbs.job_variables(job), array_index="${PBS_ARRAYID:-}", cores="${PBS_NUM_PPN:-}")
+    return replace(
+        pbs.job_variables(job),
+        array_index="${PBS_ARRAYID:-}",
+        cores=nodes.ALL_CORES_ON_TORQUE if is_exclusive(job) else nodes.CORES_ON_TORQUE,
+        gpu_ids=nodes.GPUS_ON_TORQUE if header.asks_for_gpus(job) else "",
+    )
 
 
 @hookimpl
 def query_status(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
     # There is no JSON, and -x means XML. Ended jobs show as C, if the site keeps them.
-    jobs = qstat.from_text((yield _qstat("-t", *job_ids)))
+    jobs = qstat.as_asked(qstat.from_text((yield _qstat("-t", *job_ids))), job_ids)
     # An array's status stands for the elements that do not exist yet.
     found = dict.fromkeys(_being_built(jobs), Status(JobState.PENDING))
-    for job_id, status in qstat.read(jobs).items():
+    statuses = qstat.read(jobs)
+    granted = yield from grants.on_torque(qstat.that_started(jobs, statuses))
+    for job_id, status in statuses.items():
         facts = jobs[job_id]
         found[job_id] = replace(
             _corrected(status, facts),
             node=status.node,
-            started_at=times.moment(facts.get("start_time")),
             deadline=_deadline(facts),
             interruption=_interruption(facts),
         )
+        if job_id in granted:
+            found[job_id] = replace(
+                found[job_id],
+                started_at=times.moment(facts.get("start_time")),
+                ended_at=times.moment(facts.get("comp_time")) if status.state.ended else None,
+                cores=granted[job_id].cores,
+                gpus=granted[job_id].gpus,
+            )
     return found
 
 
@@ -176,6 +193,16 @@ def cancel(job_ids: Sequence[str]) -> Dialogue[Command]:
     return Command(["qdel", *job_ids])  # Unlike PBS, it is safe with a list.
 
 
+def is_exclusive(job: JobSpec) -> bool:
+    in_spec = header.spec_value(job, "naccesspolicy").lower() in ("singlejob", "singletask")
+    return job.options.exclusive or in_spec or "node_access" in job.user_settings
+
+
+def deleted(used: timedelta | None, limit: timedelta | None) -> Status:
+    """Maui and Moab enforce the walltime with a qdel of their own."""
+    return LIMITS["-11"] if used and limit and used >= limit else Status(JobState.CANCELLED)
+
+
 def _requests(job: JobSpec) -> list[str]:
     """The values of ``-l`` that ask for cores, memory and GPUs."""
     own = job.user_settings
@@ -185,14 +212,14 @@ def _requests(job: JobSpec) -> list[str]:
         return [header.remaining_spec(job, _SETTINGS)]
     if "tasks" in own:
         return []  # -L has its own words for all three, and is refused beside ours.
-    nodes = f"nodes={job.nodes}:ppn={job.cores}"
+    request = f"nodes={job.nodes}:ppn={job.cores}"
     if job.gpus and "gpus" not in own:
-        nodes += f":gpus={job.gpus}"
+        request += f":gpus={job.gpus}"
     if constraint := job.options.constraint:
-        nodes += ":" + header.word(constraint, "constraint", r"[\w.-]+(:[\w.-]+)*", "fast:bigmem")
+        request += ":" + header.word(constraint, "constraint", r"[\w.-]+(:[\w.-]+)*", "fast:bigmem")
     if not job.memory_mib or "process_memory" in own:
-        return [nodes]
-    return [nodes, f"mem={job.memory_mib * job.nodes}mb"]  # It is for the whole job.
+        return [request]
+    return [request, f"mem={job.memory_mib * job.nodes}mb"]  # It is for the whole job.
 
 
 def _array_of(job_id: str) -> str:
@@ -222,12 +249,11 @@ def _corrected(status: Status, facts: qstat.Attributes) -> Status:
     if code is None:  # It never ran, unless the server has lost track of it.
         return status if "start_time" in facts else Status(JobState.CANCELLED)
     if code == DELETED:
-        # Maui and Moab enforce the walltime with a qdel of their own.
         used = times.duration(facts.get("resources_used.walltime"))
         limit = times.duration(facts.get("Resource_List.walltime"))
-        return _LIMITS["-11"] if used and limit and used >= limit else Status(JobState.CANCELLED)
+        return deleted(used, limit)
     if code.startswith("-"):  # Torque itself ended it, and left the comment of its start.
-        return _LIMITS.get(code, Status(JobState.FAILED, f"status {code}"))
+        return LIMITS.get(code, Status(JobState.FAILED, f"status {code}"))
     return status
 
 

@@ -114,14 +114,14 @@ def test_status_of_waiting_jobs():
     assert bench.commands[1].argv[-2:] == ["-x", "0.node1"]
 
 
-def test_status_of_an_array_takes_one_command_and_distrusts_a_subjobs_exit_status():
+def test_status_of_an_array_takes_one_qstat_and_distrusts_a_subjobs_exit_status():
     bench = Bench("pbs")
     assert bench.status(["2[].node1"], seen("status, history off: array")) == {
         "2[0].node1": Status(JobState.COMPLETED),
         "2[1].node1": Status(JobState.RUNNING),
         "2[2].node1": Status(JobState.PENDING),
     }
-    assert len(bench.commands) == 1
+    assert [command.argv[0] for command in bench.commands] == ["qstat", "pbsnodes"]
 
 
 def test_the_subjobs_of_a_held_array_are_held():
