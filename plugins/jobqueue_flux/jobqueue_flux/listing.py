@@ -76,6 +76,7 @@ def _status(entry: dict[str, Any]) -> Status:
         reason = scheduling.get("reason_pending") or ", ".join(entry.get("dependencies", ()))
         return Status(state, reason, expected_start=_moment(scheduling.get("t_estimate")))
     exception, code = entry.get("exception", {}), entry.get("returncode")
+    has_run = "t_run" in entry
     note = exception.get("note") or ""
     # The exception's type does not tell: a job that has lost a node was seen to have "exec".
     lost_node = exception.get("type") == "node-failure" or note.startswith("node failure")
@@ -83,9 +84,13 @@ def _status(entry: dict[str, Any]) -> Status:
         state,
         note,
         # For a job that never ran, Flux makes up a code.
-        code if isinstance(code, int) and "t_run" in entry else None,
+        code if isinstance(code, int) and has_run else None,
         node=_first_node(entry.get("nodelist", "")),
         started_at=_moment(entry.get("t_run")),
+        ended_at=_moment(entry.get("t_inactive")) if has_run else None,
+        # Until a job runs, this is only its request, which may be for whole nodes.
+        cores=entry["ncores"] if has_run and isinstance(entry.get("ncores"), int) else None,
+        gpus=_gpus(str(scheduling.get("resource_summary"))) if has_run else None,
         deadline=None if state.ended else _moment(entry.get("expiration")),
         interruption=Interruption.NODE_FAILED if lost_node else None,
         unsatisfiable=exception.get("type") == "alloc",
@@ -95,6 +100,18 @@ def _status(entry: dict[str, Any]) -> Status:
 def _first_node(hostlist: str) -> str:
     """Of ``node[2-3,7],gpu1``, that is ``node2``. It runs the script."""
     return re.sub(r"\[([0-9]+)[^\]]*\]", r"\1", hostlist).partition(",")[0]
+
+
+def _gpus(summary: str) -> int | None:
+    """Of ``rank[0-1]/core[0-3],gpu[0,2] rank2/core0``. Only the built-in scheduler gives it."""
+    ids = r"(\[[0-9,-]+\]|[0-9]+)"
+    parts = re.findall(rf"rank{ids}/\S*gpu{ids}", summary)
+    return sum(_size(ranks) * _size(gpus) for ranks, gpus in parts) or None
+
+
+def _size(idset: str) -> int:
+    ranges = re.findall(r"([0-9]+)(?:-([0-9]+))?", idset)
+    return sum(int(last or first) - int(first) + 1 for first, last in ranges)
 
 
 def _moment(seconds: float | None) -> datetime | None:

@@ -1,7 +1,8 @@
 """Flux's hooks, in the order of a job's life. Its directives are the flags of ``flux submit``.
 
 ``flux submit`` starts quickly and makes many jobs at once, but would run the script on every
-node. So a job of several nodes goes through ``flux batch``, which runs it once.
+node. So a job of several nodes goes through ``flux batch``, which runs it once. So does every job
+on an instance that takes no other kind, as system instances often do.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -47,10 +48,14 @@ _SETTINGS = {
 
 _FAILURES = {
     Failure.OUTAGE: r"Unable to connect to Flux|broker is offline|Connection reset",
-    # The second is flux-accounting's.
-    Failure.LIMIT: r"job submission (to \S+ )?is disabled|max active jobs",
+    # The second is flux-accounting's. "Direct job submission" is disabled for good.
+    Failure.LIMIT: r"(?<!Direct )job submission (to \S+ )?is disabled|max active jobs",
     Failure.GONE: r"job is inactive|unknown job id",
 }
+
+_NEEDS_INSTANCE = "Direct job submission"
+# What `flux submit` calls a task, `flux batch` calls a slot.
+_FOR_EACH_TASK = r"^(--(?:cores|gpus)-per-)task"
 
 # A job's cores, or in a `flux batch` script those of its first node.
 _CORES = (
@@ -63,6 +68,9 @@ _NODES = (
     '$([ -z "${FLUX_JOB_ID:-}" ] && flux getattr jobid >/dev/null 2>&1 && flux getattr size || :)'
 )
 
+# It is -1 in a job that has no GPUs.
+_GPUS = "$(echo ${CUDA_VISIBLE_DEVICES:-} | sed '/^-/d')"
+
 
 @dataclass(frozen=True)
 class Options:
@@ -73,6 +81,8 @@ class Options:
         str | None, "What the nodes must be, as `--requires` takes it: `bigmem`."
     ] = None
     exclusive: Annotated[bool, "Share the nodes with no other job."] = False
+    # The core's own, which is declared so that the hooks can read it.
+    arrays: bool = True
 
 
 @hookimpl
@@ -85,6 +95,12 @@ def detect() -> Dialogue[bool]:
 @hookimpl
 def declare_options() -> type:
     return Options
+
+
+@hookimpl
+def inspect_site() -> Dialogue[dict[str, object]]:
+    result = yield Command(["flux", "config", "get", "ingest.validator.plugins"])
+    return {"arrays": False} if "require-instance" in result.stdout else {}
 
 
 @hookimpl
@@ -137,16 +153,18 @@ def submit_command(job: JobSpec, script: Path, header: Sequence[str]) -> Command
     if job.array_size > 1:
         naming = [f"--job-name={name}.{{cc}}", f"--cc=1-{job.array_size}"]
     flags = [word for line in header for word in _words(line)]
-    verb = "batch" if job.nodes > 1 else "submit"
-    return Command(
-        ["flux", verb, *flags, *naming, _literal(str(script), "shared_temp_directory")],
-        env=listing.PLAIN_IDS,
-    )
+    argv = ["flux", "submit", *flags, *naming, _literal(str(script), "shared_temp_directory")]
+    is_direct = job.nodes == 1 and job.options.arrays
+    return Command(argv if is_direct else _as_batch(argv), env=listing.PLAIN_IDS)
 
 
 @hookimpl
 def parse_job_id(job: JobSpec, result: Result) -> Dialogue[list[str]]:
     ids = listing.ids_in(result.stdout)
+    sent = result.command
+    if _NEEDS_INSTANCE in result.stderr and sent and "submit" in sent.argv and not ids:
+        # The rule can also be set where inspect_site does not see it.
+        return (yield from _submit_as_batch(sent, job.array_size))
     if result.returncode != 0 or len(ids) != job.array_size:
         raise SubmitError(result.message, ids)  # Copies can be refused one by one.
     if job.array_size == 1:
@@ -175,6 +193,8 @@ def job_variables(job: JobSpec) -> Variables:
         array_index="" if job.nodes > 1 else "${FLUX_JOB_CC:-}",  # flux batch has no --cc.
         cores=_CORES,
         nodes=_NODES,
+        # In any other job, it may be that of the shell which submitted it.
+        gpu_ids=_GPUS if job.gpus or "gpus" in job.user_settings else "",
     )
 
 
@@ -186,6 +206,23 @@ def query_status(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
 @hookimpl
 def cancel(job_ids: Sequence[str]) -> Command:
     return Command(["flux", "cancel", *job_ids])
+
+
+def _as_batch(argv: Sequence[str], *flags: str) -> list[str]:
+    verb = argv.index("submit")
+    rest = (re.sub(_FOR_EACH_TASK, r"\1slot", word) for word in argv[verb + 1 :])
+    return [*argv[:verb], "batch", *flags, *(word for word in rest if not word.startswith("--cc="))]
+
+
+def _submit_as_batch(refused: Command, copies: int) -> Dialogue[list[str]]:
+    ids: list[str] = []
+    for copy in range(1, copies + 1):
+        words = _as_batch(refused.argv, f"--env=FLUX_JOB_CC={copy}")
+        result = yield replace(refused, argv=[word.replace("{cc}", str(copy)) for word in words])
+        ids += listing.ids_in(result.stdout)
+        if result.returncode != 0 or len(ids) != copy:
+            raise SubmitError(result.message, ids)
+    return ids
 
 
 def _literal(text: str, option: str) -> str:

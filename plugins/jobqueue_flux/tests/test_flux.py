@@ -5,6 +5,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from standins.jobs import granted
 from transcripts import load_transcripts
 
 from jobqueue_core import ConfigError, Failure, Interruption, JobState, Result
@@ -138,6 +139,57 @@ def test_a_running_job_has_a_node_and_a_deadline():
     found, entry = status("running on two nodes"), json.loads(SEEN["running on two nodes"].stdout)
     assert found.node == "node2"
     assert found.deadline.timestamp() == pytest.approx(entry["t_run"] + 600, abs=1)
+
+
+def test_a_job_that_ran_has_its_times_and_size():
+    found, entry = status("exit 3"), json.loads(SEEN["exit 3"].stdout)
+    assert found.started_at.timestamp() == pytest.approx(entry["t_run"], abs=0.01)
+    assert found.ended_at.timestamp() == pytest.approx(entry["t_inactive"], abs=0.01)
+    assert (found.cores, found.gpus) == (1, None)
+    assert status("running on two nodes").ended_at is None
+    for found in map(status, ("too big", "cancelled while waiting", "held")):
+        assert (found.started_at, found.ended_at, found.cores) == (None, None, None)
+
+
+def test_gpus_are_counted_on_all_nodes():
+    """The summary is composed, from the scheduler's source."""
+    summary = "rank[0-1,4]/core[0-3],gpu[0,2] rank2/core0,gpu3 rank3/core0"
+    answer = SEEN["exit 3"].stdout.replace("rank0/core0", summary)
+    (found,) = Bench("flux").status(["f3yVDSdu"], answer).values()
+    assert found.gpus == 7
+
+
+@pytest.mark.parametrize(("gpus", "devices", "count"), [(2, "2,3", 2), (1, "-1", 0), (0, "0", 0)])
+def test_a_script_reports_only_gpus_that_flux_gave(tmp_path, gpus, devices, count):
+    flux = {"flux": "case $1 in R) echo 64 ;; getattr) exit 1 ;; esac"}
+    said = granted(Bench("flux", gpus=gpus), tmp_path, flux, CUDA_VISIBLE_DEVICES=devices)
+    assert said == (f"64+{count}", devices)
+
+
+def test_an_instance_that_requires_instances_gets_batch_jobs():
+    site = {"flux config get ingest.validator.plugins": '["jobspec","require-instance"]\n'}
+    assert not Bench("flux", site=site).has_arrays
+    argv = command(site=site, job_extra_directives=["--cores-per-task=3"])
+    assert (argv[1], "--cores-per-slot=3" in argv) == ("batch", True)
+
+
+# The second is from the source of older versions.
+@pytest.mark.parametrize(
+    "words",
+    [
+        "disabled for all jobs in this instance. Please use flux-batch(1) or flux-alloc(1)",
+        "is disabled for this instance. Please use the batch or alloc subcommands of flux-mini(1)",
+    ],
+)
+def test_jobs_that_are_refused_as_direct_are_sent_once_more_as_batch_jobs(words):
+    refusal, bench = Result(1, "", f"[Errno 22] Direct job submission {words}\n"), Bench("flux")
+    assert bench.submit(refusal, "fAAAAAAA", "fBBBBBBB", jobs=2).ids == ("fAAAAAAA", "fBBBBBBB")
+    argv = bench.commands[2].argv
+    assert argv[:3] == ["flux", "batch", "--env=FLUX_JOB_CC=2"]
+    assert f"--job-name=dask-worker-{Bench.TAG}.2" in argv
+    assert not [word for word in argv if "--cc" in word or "{cc}" in word]
+    assert bench.submit(refusal, "fAAAAAAA", refusal, jobs=2).ids == ("fAAAAAAA",)
+    assert bench.submit(refusal, refusal, '{"jobs": []}').failure is Failure.REFUSED
 
 
 def test_purged_jobs_are_gone():
