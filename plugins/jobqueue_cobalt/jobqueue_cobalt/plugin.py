@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -29,6 +30,7 @@ _SETTINGS = {
     "queue": Syntax.flag("-q", "--queue"),
     "project": Syntax.flag("-A", "--project"),
     "nodes": Syntax.flag("-n", "--nodecount"),
+    "processes": Syntax.flag("--proccount"),
     "walltime": Syntax.flag("-t", "--time"),
     "mode": Syntax.flag("--mode"),
     "output": Syntax.flag("-o", "--output", "-O", "--outputprefix"),
@@ -118,25 +120,32 @@ def classify_failure(result: Result) -> Failure | None:
 
 @hookimpl
 def find_submission(job: JobSpec) -> Dialogue[list[str]]:
-    result = yield Command(["qstat", "--header", "JobID:JobName"])
+    result = (yield Command(["qstat", "--header", "JobID:JobName"])).checked()
     return [job_id for job_id, name in _table(result).items() if name.endswith(f"-{job.tag}")]
 
 
 @hookimpl
-def job_variables() -> Variables:
-    return Variables(job_id="${COBALT_JOBID:-}", nodes="${COBALT_JOBSIZE:-}")
+def job_variables(job: JobSpec) -> Variables:
+    # On a cluster, both variables count processes: one to a node, but for --proccount.
+    size = "${COBALT_PARTSIZE:-${COBALT_JOBSIZE:-}}"
+    return Variables(
+        job_id="${COBALT_JOBID:-}",
+        nodes=str(job.effective.nodes) if "processes" in job.user_settings else size,
+        # A job always has whole nodes. On a Cray, its script runs on none of them.
+        cores="${COBALT_PARTCORES:-$(getconf _NPROCESSORS_ONLN)}",
+    )
 
 
 @hookimpl
 def query_status(job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
     # No deadline: the time limit counts from the end of the prologue, which no column shows.
-    columns = "JobID:State:Location:Est_Start_Time"
+    columns = "JobID:State:Location:Est_Start_Time:StartTime"
     result = yield Command(["qstat", "--header", columns, *job_ids], env={"TZ": "UTC"})
     found = {}
     for job_id, row in _table(result).items():
         word, *details = re.split(r"  +", row)
         if word in _STATES:
-            found[job_id] = _status(word, *details[:2])
+            found[job_id] = _status(word, *details[:3])
         elif word != "done":  # A job is "done" for a moment before it vanishes, however it ended.
             raise result.unexpected()
     return found
@@ -163,7 +172,7 @@ def _texts(job: JobSpec) -> dict[str, str]:
     return {flag: value for flag, value in ours if value}
 
 
-def _status(word: str, location: str = "", estimate: str = "") -> Status:
+def _status(word: str, location: str = "", estimate: str = "", start: str = "") -> Status:
     state = _STATES[word]
     # Several nodes show as a range, "node[2-3]", which does not tell where the script runs.
     is_one_node = location != "None" and re.fullmatch(r"[A-Za-z][\w.-]*", location)
@@ -172,6 +181,7 @@ def _status(word: str, location: str = "", estimate: str = "") -> Status:
         "" if word in ("queued", "running") else word,
         node=location if is_one_node else "",
         expected_start=_moment(estimate) if state is JobState.PENDING else None,
+        started_at=_start(start) if state is JobState.RUNNING else None,
         interruption=Interruption.PREEMPTED if word in ("preempting", "preempted") else None,
     )
 
@@ -180,6 +190,15 @@ def _moment(text: str) -> datetime | None:
     try:
         return datetime.strptime(text, "%Y-%m-%d %H:%M:%S").replace(tzinfo=timezone.utc)
     except ValueError:
+        return None
+
+
+def _start(text: str) -> datetime | None:
+    """Of ``Sat Dec 26 21:15:17 2026 +0000 (UTC)``. strptime's names would follow the locale."""
+    written = re.match(r"\w{3} \w{3} +\d+ \d+:\d+:\d+ [12]\d{3} [+-]\d{4}", text, re.A)
+    try:
+        return parsedate_to_datetime(written[0].replace("-0000", "+0000")) if written else None
+    except (ValueError, OverflowError):
         return None
 
 

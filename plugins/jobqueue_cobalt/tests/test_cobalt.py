@@ -3,6 +3,7 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
+from standins.jobs import granted, in_german
 from transcripts import load_transcripts
 
 from jobqueue_core import CommandError, ConfigError, Failure, Interruption, Result, hookimpl
@@ -145,6 +146,37 @@ def test_node_expected_start_and_preemption():
         ("", None, None),
     ]
     assert [command.env["TZ"] for command in bench.commands] == ["UTC"]
+
+
+def test_the_start_is_read_in_any_locale():
+    listing = (
+        "JobID  State      Location       Est_Start_Time  StartTime                             \n"
+        "=======================================================================================\n"
+        "2      running    node10,node39  -               Tue Dec 29 22:25:16 2026 +0000 (UTC)  \n"
+        "3      user_hold  None           -               N/A                                   \n"
+    )
+    with in_german():
+        statuses = Bench("cobalt").status(["2", "3"], listing).values()
+    start = datetime(2026, 12, 29, 22, 25, 16, tzinfo=timezone.utc)
+    assert [status.started_at for status in statuses] == [start, None]
+
+
+@pytest.mark.parametrize(
+    ("own", "variables", "cores"),
+    [
+        ([], {"COBALT_PARTSIZE": 1}, 96),
+        (["-n 3"], {"COBALT_PARTSIZE": 3}, 288),
+        (["--proccount 8"], {"COBALT_PARTSIZE": 8, "COBALT_JOBSIZE": 8}, 96),
+        ([], {"COBALT_PARTSIZE": 2, "COBALT_PARTCORES": 64}, 128),
+    ],
+)
+def test_a_script_reports_whole_nodes(tmp_path, own, variables, cores):
+    bench = Bench("cobalt", job_extra_directives=own)
+    assert granted(bench, tmp_path, **variables) == (f"{cores}+0", "")
+
+
+def test_a_search_that_fails_in_silence_has_not_found_nothing():
+    assert Bench("cobalt").find(Result(1)).failure
 
 
 def test_cancel_takes_one_command():
