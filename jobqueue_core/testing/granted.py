@@ -41,7 +41,7 @@ class GrantTests(LiveSite):
     """The same for a job of two nodes. While either is empty, a job that cannot start is a skip."""
 
     def test_a_job_is_granted_its_cores_and_memory(self, start: Start) -> None:
-        impossible = list(filter(self._admits_dropping, ("cores", "memory")))
+        impossible = self.cannot_ask_for
         template = self._bench(cores=_CORES)._template
         variables = template.variables(template.job())
         seen = {
@@ -61,6 +61,7 @@ class GrantTests(LiveSite):
         is_confined = number["usable"] < min(number["online"], len(os.sched_getaffinity(0)))
         if "cores" in impossible:
             pytest.skip("the scheduler cannot ask for cores")
+        self._expect_a_bill_for(cluster, cores=_CORES)
         if "cores" not in number and not is_confined:
             pytest.skip("to check a job's cores, give Variables.cores in job_variables")
         granted = number.get("cores", number["usable"])
@@ -70,7 +71,7 @@ class GrantTests(LiveSite):
         )
 
     def test_a_job_is_granted_its_walltime(self, start: Start) -> None:
-        if self._is_dropped("walltime") or not self._bench()._template.policy.can_shorten:
+        if self._cannot_ask_for("walltime") or not self._bench()._template.policy.can_shorten:
             pytest.skip("the plugin does not ask for a walltime")
         asked = parse_duration(self.shortest_walltime).total_seconds()
         limit = {"walltime": self.shortest_walltime, "drain": False, "replace": False}
@@ -86,7 +87,7 @@ class GrantTests(LiveSite):
         assert started
         status = self._status(cluster)
         if status and status.deadline:
-            granted = status.deadline.timestamp() - started.timestamp()
+            granted = status.deadline.timestamp() - (status.started_at or started).timestamp()
         else:
             give_up = started.timestamp() + asked + _LATE
             wait_until(lambda: cluster.jobs[0].ended_at or time.time() > give_up, asked + 2 * _LATE)
@@ -101,6 +102,7 @@ class GrantTests(LiveSite):
         cluster = self._if_the_site_can(start, "gpu_options", 1, gpus=1, **showing)
         (worker,) = cluster.scheduler_info["workers"].values()
         assert worker["resources"] == {"GPU": 1}
+        self._expect_a_bill_for(cluster, gpus=1)
         devices = _shown(cluster)["devices"]
         if devices == "unset":
             pytest.skip("the scheduler does not set CUDA_VISIBLE_DEVICES")
@@ -110,7 +112,7 @@ class GrantTests(LiveSite):
         )
 
     def test_a_job_of_two_nodes_has_a_worker_on_each(self, start: Start) -> None:
-        cluster = self._if_the_site_can(start, "node_options", 2, nodes=2)
+        cluster = self._if_the_site_can(start, "node_options", 2, nodes=2, **self._showing({}))
         with cluster.get_client() as client:
             hosts = sorted(client.run(socket.gethostname).values())
         assert len(hosts) == len(set(hosts)) == 2, (
@@ -118,6 +120,22 @@ class GrantTests(LiveSite):
             "build_launcher run its command once on each."
         )
         assert len(cluster.jobs) == 1
+        self._expect_a_bill_for(cluster, cores=2)
+
+    def _expect_a_bill_for(self, cluster: JobqueueCluster, **asked: int) -> None:
+        """A status and the script need not say what a job has, but must not say too little."""
+        status = self._status(cluster)
+        reported = dict(zip(("cores", "gpus"), _shown(cluster)["in_all"].split("+"), strict=True))
+        for name, amount in asked.items():
+            told = getattr(status, name, None)
+            assert told is None or told >= amount, (
+                f"A job that asked for {amount} {name} in all has Status.{name}={told}. Give what "
+                "it was granted on all of its nodes, or None."
+            )
+            assert not 0 < int(reported[name]) < amount, (
+                f"A job that asked for {amount} {name} in all was granted {reported[name]}. Check "
+                "that the scheduler reads the directive, and check job_variables."
+            )
 
     def _if_the_site_can(
         self, start: Start, attribute: str, workers: int, **options: Any
@@ -143,6 +161,7 @@ class GrantTests(LiveSite):
         """The option that makes a job write these shell expressions to its log."""
         own = self.options.get("job_script_prologue") or []
         lines = [f'echo "granted {name}={text}"' for name, text in expressions.items()]
+        lines.append('echo "granted in_all=$JOBQUEUE_GRANTED"')
         return {"job_script_prologue": [*lines, *([own] if isinstance(own, str) else own)]}
 
     def _status(self, cluster: JobqueueCluster) -> Status | None:

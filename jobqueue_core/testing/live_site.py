@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
@@ -75,14 +76,19 @@ class LiveSite(OptionTests):
         """With the site's real answers to the plugin's questions. It submits nothing."""
         host = options.get("submit_host")
         execute = Ssh(host).run if host else transport.run
-        site: dict[str, Result] = {}
+        site = self._answers_of_the_site
 
         def run(command: Command, timeout: float) -> Result:
-            site[str(command)] = execute(command, timeout)
+            if str(command) not in site:
+                site[str(command)] = execute(command, timeout)
             return site[str(command)]
 
         configure(self.scheduler, options, run)
         return Bench(self.scheduler, site=site, **options)
+
+    @functools.cached_property
+    def _answers_of_the_site(self) -> dict[str, Result]:
+        return {}
 
     def _options(self, **options: Any) -> dict[str, Any]:
         return {"poll_interval": 1, "dashboard_address": "127.0.0.1:0", **self.options, **options}

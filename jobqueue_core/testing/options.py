@@ -1,4 +1,4 @@
-"""Tests that each option reaches the scheduler. Both `Conformance` and `LiveSuite` have them."""
+"""Tests that each option reaches the scheduler in full, for `Conformance` and `LiveSuite`."""
 
 from __future__ import annotations
 
@@ -13,27 +13,34 @@ from typing import Any, ClassVar
 import pytest
 
 from jobqueue_core import Command, CommandError, ConfigError, PluginError
-from jobqueue_core.options.units import parse_memory, parse_walltime
+from jobqueue_core.testing import amounts
 from jobqueue_core.testing.bench import Bench
 
-# Some are far apart, so that a plugin which rounds up to whole nodes still tells them apart.
-_VALUES: dict[str, tuple[Any, ...]] = {
-    "cores": (1, 2, 1000),
-    "memory": ("1GiB", "3GiB", "7000GiB"),
-    "walltime": ("10m", "25m", "7h"),
-    "gpus": (0, 1, 3),
-    "nodes": (1, 2),
-    "queue": ("alpha", "beta"),
-    "account": ("alpha", "beta"),
-    "project": ("alpha", "beta"),
+_MIB, _GIB, _MINUTE, _HOUR = 2**20, 2**30, 60, 3600
+# From small to huge, so that a cap shows. They are not round, so that rounding down does too.
+_AMOUNTS: dict[str, tuple[float, ...]] = {
+    "cores": (1, 2, 3, 13, 47, 251, 10007),
+    "memory": (1500 * _MIB, 11 * _GIB, 47 * _GIB, 251 * _GIB, 7001 * _GIB, 70001 * _GIB),
+    "walltime": (650, 47 * _MINUTE, 7 * _HOUR, 23 * _HOUR, 47 * _HOUR, 167 * _HOUR, 2203 * _HOUR),
+    "gpus": (0, 1, 2, 3, 7, 67),
+    "nodes": (1, 2, 3, 13, 1009),
 }
-# These have digits that nothing else in a submission is likely to have.
-_WALLTIME, _MEMORY, _CORES = timedelta(minutes=47), 11 * 2**30, 13
-_TIME = r"(?:[0-9]+-)?[0-9]+(?::[0-9]+)+|(?:[0-9.]+[dhms])+(?![a-z])|[0-9.]+"
+_NAMES = dict.fromkeys(("queue", "account", "project"), ("alpha", "beta_with_a_rather_long_name"))
+# How far a plugin may round up, as to whole nodes or hours.
+_SLACK = {"cores": 256, "memory": 256 * _GIB, "walltime": _HOUR, "gpus": 8, "nodes": 8}
+# These would follow the option, or it would be divided among them.
+_HELD_STILL = {"gpus": {"cores": 4, "processes": 1}, "memory": {"cores": 1}, "nodes": {"cores": 1}}
+_ADVICE = {
+    "cores": "Ask for job.cores on each node.",
+    "memory": "job.memory is in bytes: see memory_mib.",
+    "walltime": "Check its unit: job.walltime_minutes, walltime_clock, walltime.total_seconds().",
+    "gpus": "Ask for job.gpus on each node.",
+    "nodes": "Ask for job.nodes.",
+}
 
 
 class OptionTests:
-    """An option must change what is submitted, or be refused. It must never be dropped."""
+    """An option must be asked for in full, or be refused. A warning excuses nothing."""
 
     scheduler: ClassVar[str]
     """The installed plugin's name."""
@@ -49,50 +56,33 @@ class OptionTests:
         if self._missing_option:
             pytest.fail(self._missing_option, pytrace=False)
 
-    @pytest.mark.parametrize("option", _VALUES)
-    def test_an_option_changes_the_submission_or_is_refused(self, option: str) -> None:
-        if self._is_dropped(option):
-            self._skip_if_it_is_impossible(option)
+    @pytest.mark.parametrize("option", [*_AMOUNTS, *_NAMES])
+    def test_an_option_is_asked_for_in_full_or_refused(self, option: str) -> None:
+        if self._cannot_ask_for(option):
+            pytest.skip(f"the scheduler cannot ask for {option}")
+        benches = self._benches_for(option)
+        sent = {value: " ".join(self._submission(bench)) for value, bench in benches.items()}
+        otherwise = (
+            "or refuse it with a ConfigError. If the scheduler has no such thing, set "
+            f"cannot_ask_for = [{option!r}] in this class."
+        )
+        if option in _NAMES:
+            is_dropped = any(name not in text.lower() for name, text in sent.items())
+        else:
+            is_dropped = len(sent) > 1 and len(set(sent.values())) == 1
+        if is_dropped:
             self._fail_if_the_header_is_dropped()
             pytest.fail(
-                f"{option}= does not change what is submitted. Ask for job.{option} in "
-                "build_header or submit_command, or refuse it with a ConfigError. If the scheduler "
-                f"has no such thing, set cannot_ask_for = [{option!r}] in this class."
+                f"{option}= is not in what is submitted. Ask for job.{option} in build_header or "
+                f"submit_command, {otherwise}"
             )
-
-    def test_the_walltime_is_the_one_asked_for(self) -> None:
-        bench, words = self._words_for("walltime", "2h", _WALLTIME)
-        syntax = bench._template.syntax
-        forms = syntax.bare_walltimes if syntax else ()
-        advice = "Check its unit: job.walltime_minutes, walltime_clock, walltime.total_seconds()."
-        if syntax and "walltime" in syntax.settings:
-            assert _is_near(bench.walltime, _WALLTIME), (
-                f"walltime='47m' is asked for as {bench.walltime}, if directive_syntax reads "
-                f"{words!r} rightly. {advice}"
-            )
-            return
-        times = re.findall(_TIME, words)
-        guesses = [forms] if forms else [("M", "H:M"), ("S", "M:S"), ("H",)]
-        right = [t for t in times for g in guesses if _is_near(_read(t, g), _WALLTIME)]
-        assert right or not times, f"walltime='47m' is asked for as {words!r}. {advice}"
-        if not forms and not any(_read(text, ()) for text in right):
-            pytest.skip(f"to check the unit of {words!r}, give bare_walltimes in directive_syntax")
-
-    def test_the_memory_is_the_amount_asked_for(self) -> None:
-        _, words = self._words_for("memory", "2GiB", _MEMORY, cores=1)
-        amounts = re.findall(r"(?i)[0-9.]+ ?[kmgt]i?b?(?![a-z])", words)
-        if not amounts:
-            pytest.skip(f"{words!r} has no unit to check")
-        assert any(0.9 <= parse_memory(amount) / _MEMORY <= 1.5 for amount in amounts), (
-            f"memory='11GiB' is asked for as {words!r}. job.memory is in bytes: see memory_mib."
-        )
-
-    def test_the_cores_are_as_many_as_asked_for(self) -> None:
-        _, words = self._words_for("cores", 2, _CORES)
-        numbers = [int(number) for number in re.findall("[0-9]+", words)]
-        assert not numbers or max(numbers) >= _CORES, (
-            f"cores={_CORES} is asked for as {words!r}. Ask for job.cores on each node."
-        )
+        if option in _AMOUNTS and len(sent) > 1:
+            for value, found in _wrong_amounts(option, sent, benches).items():
+                pytest.fail(
+                    f"{option}={_as_option(option, value)!r} is asked for as "
+                    f"{' or '.join(found) or 'no more than a smaller request'}. {_ADVICE[option]} "
+                    f"Round up and never down. Ask for all of it, {otherwise}"
+                )
 
     def _new_bench(self, options: Mapping[str, Any]) -> Bench:
         raise NotImplementedError
@@ -132,32 +122,21 @@ class OptionTests:
         # A request may carry the script, in any quoting. Its body has the workers' own numbers.
         return re.sub(r"(?s)jq_index=.*jq_status\W", "", " ".join(told)).split()
 
-    def _is_dropped(self, option: str) -> bool:
-        submissions, warned = self._try_values_of(option)
-        return not warned and len(submissions) > 1 and all(s == submissions[0] for s in submissions)
+    def _cannot_ask_for(self, option: str) -> bool:
+        is_local = self._bench()._template.plugins.providers[0].name == "local"
+        return is_local or option in self.cannot_ask_for
 
-    def _admits_dropping(self, option: str) -> bool:
-        """Whether this class says so, or the plugin warns the user and submits the same."""
-        submissions, warned = self._try_values_of(option)
-        is_same = all(each == submissions[0] for each in submissions)
-        return option in self.cannot_ask_for or (warned and is_same)
-
-    def _try_values_of(self, option: str) -> tuple[list[list[str]], bool]:
-        """What is submitted for each value that is not refused, and whether a warning named it."""
-        others = {"cores": 4} if option == "gpus" else {}  # Otherwise the cores follow the GPUs.
-        submissions = []
-        with warnings.catch_warnings(record=True) as heard:
-            warnings.simplefilter("always")
-            for value in _VALUES[option]:
+    def _benches_for(self, option: str) -> dict[Any, Bench]:
+        """One for each value that is not refused."""
+        values: Sequence[Any] = _AMOUNTS.get(option) or _NAMES[option]
+        benches = {}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            for value in values:
+                options = {**_HELD_STILL.get(option, {}), option: _as_option(option, value)}
                 with contextlib.suppress(ConfigError):
-                    submissions.append(self._submission(self._bench(**others, **{option: value})))
-        warned = any(w.category is UserWarning and option in str(w.message) for w in heard)
-        return submissions, warned
-
-    def _skip_if_it_is_impossible(self, option: str) -> None:
-        template = self._bench()._template
-        if option in self.cannot_ask_for or template.plugins.providers[0].name == "local":
-            pytest.skip(f"the scheduler cannot ask for {option}")
+                    benches[value] = self._bench(**options)
+        return benches
 
     def _fail_if_the_header_is_dropped(self) -> None:
         syntax = self._bench()._template.syntax
@@ -170,28 +149,40 @@ class OptionTests:
                 "header, and pass its lines on."
             )
 
-    def _words_for(self, option: str, other: Any, value: Any, **more: Any) -> tuple[Bench, str]:
-        """The words that only ``value`` gives."""
-        try:
-            before, after = (self._bench(**more, **{option: each}) for each in (other, value))
-        except ConfigError as error:
-            pytest.skip(f"the plugin refuses it: {error}")
-        known = set(self._submission(before))
-        words = " ".join(word for word in self._submission(after) if word not in known)
-        if not words:
-            pytest.skip(f"{option}= does not change the submission")
-        return after, words
+
+def _as_option(option: str, value: Any) -> Any:
+    if option == "memory":
+        return f"{value // _MIB}MiB"
+    return f"{value}s" if option == "walltime" else value
 
 
-def _read(text: str, bare_forms: Sequence[str]) -> timedelta | None:
-    try:
-        if re.fullmatch(r"[0-9]+\.[0-9]*", text) and bare_forms:  # A fraction needs its unit.
-            text += bare_forms[0].lower()
-        return parse_walltime(text, bare_forms)
-    except ValueError:
-        return None
+def _wrong_amounts(
+    option: str, sent: Mapping[float, str], benches: Mapping[float, Bench]
+) -> dict[float, list[str]]:
+    """The values that are not asked for in full, each with the amounts that stand in its place."""
+    readers: list[amounts.Reader] = [float]
+    if option == "memory":
+        found = amounts.distinctive(sent, amounts.SIZES)
+        readers = [functools.partial(amounts.read_size, unit) for unit in "mgkb"]
+    elif option == "walltime":
+        found, readers = _walltimes(sent, benches)
+    else:
+        found = amounts.distinctive(sent, amounts.COUNTS)
+        # One core or node may go without saying, and a flag for one GPU needs no number.
+        if option != "gpus" or sent.get(1) != sent.get(0):
+            found.pop(1, None)
+        found.pop(0, None)
+    return {value: found[value] for value in amounts.unmet(found, readers, _SLACK[option])}
 
 
-def _is_near(walltime: timedelta | None, asked: timedelta) -> bool:
-    """A plugin may round up, as to whole hours."""
-    return walltime is not None and 0.98 * asked <= walltime <= 1.5 * asked
+def _walltimes(
+    sent: Mapping[float, str], benches: Mapping[float, Bench]
+) -> tuple[dict[float, list[str]], list[amounts.Reader]]:
+    found = amounts.distinctive(sent, amounts.TIMES)
+    syntax = next(iter(benches.values()))._template.syntax
+    if syntax and "walltime" in syntax.settings:  # The core can read the directive itself.
+        limits = {value: (benches[value].walltime or timedelta()).total_seconds() for value in sent}
+        found = {value: [f"{limits[value]:.0f}s"] if found[value] else [] for value in sent}
+    forms = syntax.bare_walltimes if syntax else ()
+    guesses = [forms] if forms else [("M", "H:M"), ("S", "M:S"), ("H",)]
+    return found, [functools.partial(amounts.read_time, guess) for guess in guesses]

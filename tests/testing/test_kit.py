@@ -45,28 +45,59 @@ def directive_syntax():
     return Syntax(prefix={!r}, settings={{"walltime": Syntax.flag("--time")}}, bare_walltimes="M")
 """
 AS_FLAGS = ('f"#TOY {line}"', "line", "STATES = {", SYNTAX.format("") + "STATES = {")
-FAULTS = {
+LAUNCHER = ("STATES = {", "@hookimpl\ndef build_launcher():\n    return 'toyrun'\nSTATES = {")
+WARNING = (
+    "    lines = [",
+    '    __import__("warnings").warn("Mind your cores, memory, walltime and gpus.")\n    lines = [',
+)
+# By the part of the kit that is to catch them, which is all that is run.
+FAULTS = {}
+FAULTS["in_full and cores"] = {
     "cores dropped": ('f"--cores {job.cores}"', "None", "Ask for job.cores"),
-    "memory dropped": ("job.memory and", "False and", "Ask for job.memory"),
-    "GPUs dropped": ("job.gpus and", "False and", "Ask for job.gpus"),
-    "walltime dropped": ("job.walltime and", "False and", "Ask for job.walltime"),
-    "account dropped": ("job.account and", "False and", "Ask for job.account"),
-    "queue dropped": ("job.queue and", "False and", "Ask for job.queue"),
-    "project dropped": ('("project",)', "()", "Ask for job.project"),
-    "nodes dropped": (
-        "STATES = {",
-        "@hookimpl\ndef build_launcher():\n    return 'toyrun'\nSTATES = {",
-        "Ask for job.nodes",
-    ),
+    "one core, with a warning": ("{job.cores}", "1", *WARNING, "Ask for job.cores"),
     "half the cores": ("{job.cores}", "{job.cores // 2 or 1}", "Ask for job.cores on each node"),
+    "cores capped": ("{job.cores}", "{min(job.cores, 128)}", "cores=251 is asked for as 128"),
+    "cores only choose a queue": ("--cores {job.cores}", "--big {job.cores > 8}", "cores=2 is"),
+}
+FAULTS["in_full and memory"] = {
+    "memory dropped": ("job.memory and", "False and", "Ask for job.memory"),
+    "bytes as mebibytes": ("{job.memory_mib}M", "{job.memory}M", "job.memory is in bytes"),
+    "half the memory, bare": ("{job.memory_mib}M", "{job.memory_mib // 2}", "asked for as 750"),
+    "memory rounded down": ("{job.memory_mib}M", "{job.memory >> 30}G", "asked for as 1G"),
+    "memory capped": ("{job.memory_mib}M", "{min(job.memory_mib, 64000)}M", *WARNING, "as 64000M"),
+}
+FAULTS["in_full and walltime"] = {
+    "walltime dropped": ("job.walltime and", "False and", "Ask for job.walltime"),
     "minutes as hours": ("{job.walltime_clock}", "{job.walltime_minutes}:00:00", "Check its unit"),
     "seconds as minutes": ("{job.walltime_clock}", "{job.walltime.seconds}m", "Check its unit"),
+    "days left out": ("{job.walltime_clock}", "{job.walltime.seconds}s", "asked for as 82800s"),
+    "walltime capped": ("{job.walltime_clock}", "{min(job.walltime_minutes, 2880)}", "as 2880"),
     "bare seconds where minutes are meant": (
         *("{job.walltime_clock}", "{job.walltime.seconds}"),
         *("STATES = {", SYNTAX.format("#TOY") + "STATES = {"),
         "Check its unit",
     ),
-    "bytes as mebibytes": ("{job.memory_mib}M", "{job.memory}M", "job.memory is in bytes"),
+}
+FAULTS["in_full and gpus"] = {
+    "GPUs dropped": ("job.gpus and", "False and", "Ask for job.gpus"),
+    "GPUs dropped, with a warning": ("job.gpus and", "False and", *WARNING, "Ask for job.gpus"),
+    "one GPU for three": ("{job.gpus}", "1", "gpus=2 is asked for as 1"),
+}
+FAULTS["in_full and nodes"] = {
+    "nodes dropped": (*LAUNCHER, "Ask for job.nodes"),
+    "nodes capped": (
+        *LAUNCHER,
+        *("{job.cores}", "{job.cores} --nodes {min(job.nodes, 2)}"),
+        "nodes=3 is asked for as 2",
+    ),
+}
+FAULTS["in_full and (account or queue or project)"] = {
+    "account dropped": ("job.account and", "False and", "Ask for job.account"),
+    "queue dropped": ("job.queue and", "False and", "Ask for job.queue"),
+    "queue cut short": ("quote(job.queue,", "quote(job.queue[:15],", "Ask for job.queue"),
+    "project dropped": ('("project",)', "()", "Ask for job.project"),
+}
+FAULTS["not in_full"] = {
     "header not passed on": (*AS_FLAGS, "must take header"),
     "header split at every space": (
         *AS_FLAGS,
@@ -123,6 +154,7 @@ FAULTS = {
     "refusal retried": ('"cannot reach the server"', '""', "retried for ever"),
     "outage fatal": ('"cannot reach the server"', '"never said"', "Give Failure.OUTAGE"),
 }
+PART_FOR = {fault: part for part, faults in FAULTS.items() for fault in faults}
 
 
 def from_template(name):
@@ -144,10 +176,10 @@ def run_kit(install, pytester, *changes, test_changes=(), flags=()):
     return pytester.runpytest("--tb=line", "-rs", "-p", "no:hypothesispytest", *flags)
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", PART_FOR)
 def test_a_faulty_plugin_is_told_what_to_change(install, pytester, fault):
-    *changes, advice = FAULTS[fault]
-    outcome = run_kit(install, pytester, *changes, flags=["--exitfirst"])
+    *changes, advice = FAULTS[PART_FOR[fault]][fault]
+    outcome = run_kit(install, pytester, *changes, flags=["--exitfirst", "-k", PART_FOR[fault]])
     assert outcome.parseoutcomes()["failed"]
     assert advice in outcome.stdout.str().partition("short test summary")[0]
 
@@ -156,9 +188,6 @@ def test_a_faulty_plugin_is_told_what_to_change(install, pytester, fault):
     "changes",
     [
         (),
-        ("{job.walltime_clock}", "{job.walltime.total_seconds()}"),
-        ("{job.walltime_clock}", "{job.walltime.seconds / 3600}h"),
-        ("{job.memory_mib}M", "{-(-job.memory // 10**9)}gb"),
         (
             *AS_FLAGS,
             *("script: Path)", "script, header)"),
@@ -170,15 +199,36 @@ def test_a_right_plugin_passes(install, pytester, changes):
     assert run_kit(install, pytester, *changes).ret == 0
 
 
+@pytest.mark.parametrize(
+    ("option", "right", "also_right"),
+    [
+        ("walltime", "{job.walltime_clock}", "{job.walltime.total_seconds()}"),
+        ("walltime", "{job.walltime_clock}", "{job.walltime.total_seconds() / 3600}h"),
+        ("walltime", "{job.walltime_clock}", "{-(-job.walltime_minutes // 60)}:00:00"),
+        ("memory", "{job.memory_mib}M", "{-(-job.memory // 10**9)}gb"),
+        ("memory", "{job.memory_mib}M", "{job.memory // 1024}"),
+        ("cores", "{job.cores}", "{-(-job.cores // 64) * 64}"),
+        (
+            "cores",
+            "    lines = [",
+            "    if job.cores > 32:\n        raise ConfigError('Too many cores.')\n    lines = [",
+        ),
+    ],
+)
+def test_other_units_rounding_up_and_refusing_pass(install, pytester, option, right, also_right):
+    outcome = run_kit(install, pytester, right, also_right, flags=["-k", f"in_full and {option}"])
+    outcome.assert_outcomes(passed=1)
+
+
 def test_a_plugin_that_needs_an_account_fails_one_test_until_it_has_one(install, pytester):
-    needs = FAULTS["an account is needed"][:-1]
+    needs = FAULTS["not in_full"]["an account is needed"][:-1]
     counts = run_kit(install, pytester, *needs).parseoutcomes()
     assert (counts["failed"], counts.get("passed")) == (1, None)
 
 
 def test_with_its_account_it_passes(install, pytester):
     needs, given = (
-        FAULTS["an account is needed"][:-1],
+        FAULTS["not in_full"]["an account is needed"][:-1],
         ("options = {}", "options = {'account': 'a'}"),
     )
     assert run_kit(install, pytester, *needs, test_changes=[given]).ret == 0
@@ -186,7 +236,8 @@ def test_with_its_account_it_passes(install, pytester):
 
 def test_a_test_class_that_is_silent_on_memory_is_told_what_to_add(install, pytester):
     silent = ("cannot_ask_for = []", "")
-    outcome = run_kit(install, pytester, *FAULTS["memory dropped"][:-1], test_changes=[silent])
+    dropped, only = ("job.memory and", "False and"), ["-k", "in_full and memory"]
+    outcome = run_kit(install, pytester, *dropped, test_changes=[silent], flags=only)
     assert outcome.ret == 1
     assert "set cannot_ask_for = ['memory']" in outcome.stdout.str()
 

@@ -78,6 +78,7 @@ def test_a_library_that_cannot_be_loaded_is_named():
 
 class TestConformance(Conformance):
     scheduler = "drmaa"
+    cannot_ask_for = ("cores", "memory", "walltime")
     samples = Samples.load(
         Path(__file__).with_name("samples.json"),
         outage=Result(1, "", "DrmCommunicationException: code 2: unable to contact qmaster"),

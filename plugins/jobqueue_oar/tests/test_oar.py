@@ -127,6 +127,7 @@ def test_states_and_causes():
 
 class TestConformance(Conformance):
     scheduler = "oar"
+    options = {"memory_per_core_property_name": "memcore"}  # noqa: RUF012
     samples = Samples.load(
         Path(__file__).with_name("samples.json"),
         outage=Result(25, "", "DB connection error, exiting."),

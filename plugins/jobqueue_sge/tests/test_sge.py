@@ -154,6 +154,7 @@ def test_cancelling_what_has_ended_is_no_failure():
 
 class TestConformance(Conformance):
     scheduler = "sge"
+    options = {"parallel_environment": "smp", "memory_resource": "mem_free"}  # noqa: RUF012
     samples = Samples.load(Path(__file__).with_name("samples.json"), outage=DOWN)
 
 
