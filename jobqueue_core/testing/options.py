@@ -20,8 +20,8 @@ _MIB, _GIB, _MINUTE, _HOUR = 2**20, 2**30, 60, 3600
 # From small to huge, so that a cap shows. They are not round, so that rounding down does too.
 _AMOUNTS: dict[str, tuple[float, ...]] = {
     "cores": (1, 2, 3, 13, 47, 251, 10007),
-    "memory": (1500 * _MIB, 11 * _GIB, 47 * _GIB, 251 * _GIB, 7001 * _GIB, 70001 * _GIB),
-    "walltime": (650, 47 * _MINUTE, 7 * _HOUR, 23 * _HOUR, 47 * _HOUR, 167 * _HOUR, 2203 * _HOUR),
+    "memory": tuple(n * _MIB for n in (1500, 3100, 11_300, 47_000, 251_000, 7_001_000, 70_001_000)),
+    "walltime": (650, 23 * _MINUTE, 47 * _MINUTE, *(n * _HOUR for n in (7, 23, 47, 167, 2203))),
     "gpus": (0, 1, 2, 3, 7, 67),
     "nodes": (1, 2, 3, 13, 1009),
 }

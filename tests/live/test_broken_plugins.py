@@ -25,10 +25,18 @@ CANCELS_ALL = """
 def cancel():
     return Command(["scancel", "--me"])
 """
-# Each changes the submission as it should, in a way that Slurm does not read as meant.
+BILLS_ONE_CORE = """
+from dataclasses import replace
+@hookimpl(wrapper=True)
+def query_status():
+    statuses = yield
+    return {job_id: replace(status, cores=1) for job_id, status in statuses.items()}
+"""
+# Each submission changes with the options as it should, so that its text shows no fault.
 FAULTS = {
     "cores": (EDIT.format("--cpus-per-task=", "--comment="), "cores_and", "was granted 1."),
     "memory": (EDIT.format("--mem=", "--comment="), "cores_and", "Check the unit in"),
+    "bill": (BILLS_ONE_CORE, "cores_and", "has Status.cores=1"),
     "walltime": (EDIT.format("-t 00:01:00", "-t 60"), "granted_its_walltime", "was given 3"),
     "search": (CLAIMS_ALL, "bystander", "Return just the jobs whose name ends"),
     "cancel": (CANCELS_ALL, "bystander", "cancel must name only job_ids"),

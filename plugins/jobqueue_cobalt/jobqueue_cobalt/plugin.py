@@ -181,7 +181,7 @@ def _status(word: str, location: str = "", estimate: str = "", start: str = "") 
         "" if word in ("queued", "running") else word,
         node=location if is_one_node else "",
         expected_start=_moment(estimate) if state is JobState.PENDING else None,
-        started_at=_start(start) if state is JobState.RUNNING else None,
+        started_at=_start_time(start) if state is JobState.RUNNING else None,
         interruption=Interruption.PREEMPTED if word in ("preempting", "preempted") else None,
     )
 
@@ -193,7 +193,7 @@ def _moment(text: str) -> datetime | None:
         return None
 
 
-def _start(text: str) -> datetime | None:
+def _start_time(text: str) -> datetime | None:
     """Of ``Sat Dec 26 21:15:17 2026 +0000 (UTC)``. strptime's names would follow the locale."""
     written = re.match(r"\w{3} \w{3} +\d+ \d+:\d+:\d+ [12]\d{3} [+-]\d{4}", text, re.A)
     try:

@@ -227,7 +227,7 @@ def _array_of(job_id: str) -> str:
     return re.sub(r"\[\d+\]", "[]", job_id)
 
 
-def _being_built(jobs: Mapping[str, qstat.Attributes]) -> set[str]:
+def _being_built(jobs: Mapping[str, grants.Attributes]) -> set[str]:
     """The arrays whose elements Torque is still creating, and holds until it has them all."""
     return {_array_of(i) for i, facts in jobs.items() if "a" in facts.get("Hold_Types", "")}
 
@@ -237,7 +237,7 @@ def _qstat(*arguments: str) -> Command:
     return Command(["qstat", "-f", *arguments], env={"PBS_QSTAT_*": None, **times.IN_UTC})
 
 
-def _corrected(status: Status, facts: qstat.Attributes) -> Status:
+def _corrected(status: Status, facts: grants.Attributes) -> Status:
     # A person's hold is u, o or s. Torque's own are for building (a) or throttling (l) an array.
     holds = facts.get("Hold_Types", "u")
     if status.state is JobState.HELD and set(holds) <= set("aln"):
@@ -257,7 +257,7 @@ def _corrected(status: Status, facts: qstat.Attributes) -> Status:
     return status
 
 
-def _deadline(facts: qstat.Attributes) -> datetime | None:
+def _deadline(facts: grants.Attributes) -> datetime | None:
     start = times.moment(facts.get("start_time"))
     limit = times.duration(facts.get("Resource_List.walltime"))
     # Only a job in state R has this. It goes by the clock, whether or not the job was suspended.
@@ -268,7 +268,7 @@ def _deadline(facts: qstat.Attributes) -> datetime | None:
     return times.deadline(start, limit, elapsed=limit - remaining, used=used)
 
 
-def _interruption(facts: qstat.Attributes) -> Interruption | None:
+def _interruption(facts: grants.Attributes) -> Interruption | None:
     # Pre-emption is up to Maui or Moab, and looks like anybody's qdel or qrerun.
     if facts.get("job_state") == "S":
         return Interruption.SUSPENDED
