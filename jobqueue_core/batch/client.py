@@ -64,8 +64,6 @@ class BatchClient:
     @never_raises
     def send(self, order: Submit) -> Accepted | Rejected:
         job = self._request.job_for(order)
-        if job.excluded_nodes and self._leaves_no_node(job):
-            return Rejected(Failure.REFUSED, "Every node is excluded.")
         command = self._prepare_submit(job)
         if isinstance(command, Rejected):
             return command
@@ -80,7 +78,7 @@ class BatchClient:
             )
         except JobqueueError as error:
             # After a submit that succeeded, the trouble may be that of a follow-up question.
-            failed = next((each for each in results if each.returncode), result)
+            failed = next((each for each in reversed(results) if each.returncode), result)
             rejection = self._explain_failed_submit(job, failed, error)
         if rejection.failure is Failure.REFUSED and not rejection.stray_ids:
             # Some submit commands fail, or print no id, although the job is queued.
@@ -148,7 +146,8 @@ class BatchClient:
         except PluginError as error:
             raise SubmitError(str(error), ids) from error
 
-    def _leaves_no_node(self, job: JobSpec) -> bool:
+    def _leaves_no_node(self, order: Submit) -> bool:
+        job = self._request.job_for(order)
         try:
             nodes = self._plugins.ask("list_nodes", self._request.run, job=job)
         except JobqueueError:

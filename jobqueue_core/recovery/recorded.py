@@ -54,6 +54,13 @@ class RecordedClient(BatchClient):
             return Rejected(Failure.REFUSED, str(error), sent=False)
         return None
 
+    @never_raises
+    def send(self, order: Submit) -> Accepted | Rejected:
+        """A job that the batch scheduler would keep waiting for ever is refused here."""
+        if order.excluded_nodes and self._leaves_no_node(order):
+            return Rejected(Failure.REFUSED, "Every node is excluded.")
+        return super().send(order)
+
     def write_script_by_hand(self) -> None:
         """Like any job, one that the user submits exits if it finds no script file."""
         job, folder = self.template.job_by_hand(), self.template.folder

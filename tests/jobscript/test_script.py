@@ -107,6 +107,14 @@ def test_a_job_that_is_no_longer_wanted_exits_at_once(tmp_path):
     assert "no longer wants" in job.log.read_text()
 
 
+def test_a_job_that_cannot_look_at_its_script_goes_on(tmp_path):
+    job = Job(job_script_prologue="exit 9")
+    script, job.path = job.path, shutil.copy(job.path, tmp_path)
+    script.unlink()
+    script.symlink_to(script)  # An error other than "no such file", even for root.
+    assert job.run() == 9
+
+
 def test_a_users_own_output_file_gets_the_log_too():
     job = Job(job_extra_directives="-o mine.out", job_script_prologue="echo hello")
     job.run()

@@ -30,8 +30,9 @@ exec 9>&1 8>&2
 if touch "$jq_log" 2>/dev/null; then exec >>"$jq_log" 2>&1; fi
 jq_host=$(printf %s "${jq_host:-$(uname -n)}" | tr -cd 'A-Za-z0-9_.-')
 jq_report "start.$(date +%s).$jq_host+$JOBQUEUE_GRANTED"
-# A job that runs under another account sees the folder, but nothing in it.
-if [ -x "$jq_folder" ] && [ ! -e "$jq_script" ]; then
+# Only on a definite answer: the file system may have a fault, or the job another account.
+if [ -x "$jq_folder" ] && [ ! -e "$jq_script" ] &&
+    LC_ALL=C ls -d "$jq_script" 2>&1 | grep -q 'No such file'; then
     echo "The cluster no longer wants this job."
     exit 0
 fi

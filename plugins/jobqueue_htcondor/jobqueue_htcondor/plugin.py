@@ -207,6 +207,12 @@ def find_submission(job: JobSpec) -> Dialogue[list[str]]:
 
 
 @hookimpl
+def list_nodes() -> Dialogue[list[str]]:
+    result = yield Command(["condor_status", "-af", "Machine"])
+    return result.checked().stdout.split()
+
+
+@hookimpl
 def job_variables() -> Variables:
     def attribute(name: str, ad: str) -> str:  # No variable holds these.
         return f"$(sed -n 's/^{name} = //p' \"$_CONDOR_{ad}_AD\")"

@@ -169,6 +169,12 @@ def find_submission(job: JobSpec) -> Dialogue[list[str]]:
 
 
 @hookimpl
+def list_nodes() -> Dialogue[list[str]]:
+    result = yield Command(["bhosts", "-w"])
+    return re.findall(r"(?m)^(\S+) +(?:ok|closed|unavail|unreach)", result.checked().stdout)
+
+
+@hookimpl
 def name_array_elements(job_id: str, first: int, last: int) -> str:
     return f"{job_id}[{first}]" if first == last else f"{job_id}[{first}-{last}]"
 

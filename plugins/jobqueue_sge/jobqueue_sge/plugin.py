@@ -152,6 +152,13 @@ def find_submission(job: JobSpec) -> Dialogue[list[str]]:
 
 
 @hookimpl
+def list_nodes(job: JobSpec) -> Dialogue[list[str]]:
+    queue = job.user_settings.get("queue") or job.queue
+    result = yield Command(["qselect", *(["-q", queue] if queue else [])])
+    return re.findall(r"(?m)^\S+@(\S+)$", result.checked().stdout)
+
+
+@hookimpl
 def name_array_elements(job_id: str, first: int, last: int) -> str:
     return f"{job_id}.{first}" if first == last else f"{job_id}.{first}-{last}"
 
