@@ -56,7 +56,7 @@ class Observations:
     spilled: int = 0
     """The most that any one worker had on disk."""
     deaths: int = 0
-    """Jobs that failed, and workers that left with tasks. Their true peak was never heard of."""
+    """Jobs that failed, and tasks that never finished. Their true peak was never heard of."""
     out_of_memory: bool = False
     repeated_seconds: Mapping[Waste, float] = field(default_factory=dict)
     cores_granted: int | None = None

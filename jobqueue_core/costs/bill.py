@@ -220,7 +220,7 @@ class Bill:
             task_seconds=readings.task_seconds,
             worker_peak=readings.worker_peak,
             spilled=readings.spilled,
-            deaths=readings.deaths + usage.failed,
+            deaths=readings.deaths + len(readings.unfinished) + usage.failed,
             out_of_memory=readings.out_of_memory,
             repeated_seconds=repeated_seconds,
             walltime=policy.walltime,

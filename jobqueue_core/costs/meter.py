@@ -48,7 +48,9 @@ class Readings:
     """The peaks of all processes of one job on one node, added up."""
     spilled: int = 0
     deaths: int = 0
-    """Workers that went while they had tasks, whose peak is therefore unknown."""
+    """Workers that went unasked while they had tasks."""
+    unfinished: set[Key] = field(default_factory=set)
+    """Tasks whose run was cut short, and that have not finished since."""
     out_of_memory: bool = False
     grants: dict[str, str] = field(default_factory=dict)
     """By key, what jobs have said of their size since this was last emptied."""
@@ -122,7 +124,8 @@ class Meter(SchedulerPlugin):
             # Only this event says which tasks and results the worker had.
             tasks = msg.get("processing-tasks", ())
             cut_short = watched.executing.keys() & tasks
-            watched.readings.deaths += bool(cut_short or (tasks and not msg.get("expected")))
+            watched.readings.deaths += bool(tasks and not msg.get("expected"))
+            watched.readings.unfinished |= cut_short
             for key in cut_short:
                 self._cut_short.setdefault(key, []).append((watched, watched.executing[key]))
             for key in self._done.keys() & msg.get("lost-computed-tasks", ()):
@@ -149,6 +152,7 @@ class Meter(SchedulerPlugin):
             steps = details.get("startstops", ())
             seconds = sum(s["stop"] - s["start"] for s in steps if s["action"] == "compute")
             watched.readings.tasks += 1
+            watched.readings.unfinished.discard(key)
             watched.readings.task_seconds += seconds
             if key in self._done:
                 _count_repeat(watched.readings, self._done[key], seconds)

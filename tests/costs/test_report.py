@@ -60,7 +60,7 @@ def report_of(name="mine", pool="default", **fields):
 )
 def test_what_is_suggested(asked, evidence, suggested):
     evidence = Observations(**{"task_seconds": 100} | evidence)
-    assert with_advice(PoolReport(memory=asked * GIB), evidence).suggestions == suggested
+    assert with_advice(PoolReport(memory=int(asked * GIB)), evidence).suggestions == suggested
 
 
 @pytest.mark.parametrize(

@@ -244,7 +244,7 @@ def test_jobs_that_are_requeued_while_they_start_are_replaced():
 @pytest.mark.parametrize("jobs", [1, 5])
 def test_workers_that_gave_up_while_this_process_was_busy_are_no_failed_starts(jobs):
     world = World(walltime=600, startup_timeout=90)
-    world.unreachable = True
+    world.start_up = 20
     world.fleet.scale(jobs)
     for _ in range(4):
         world.run(1)
@@ -253,9 +253,9 @@ def test_workers_that_gave_up_while_this_process_was_busy_are_no_failed_starts(j
         for job in world.running:
             world.end(job, JobState.FAILED, code=1)
         world.run(15)
-    world.unreachable = False
     world.run(400)
     assert (world.fleet.summary().stop_reason, len(world.running)) == (None, jobs)
+    assert len(world.jobs) > 4 * jobs
 
 
 @pytest.mark.parametrize("turn", [90, 300])
