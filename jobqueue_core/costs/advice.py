@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from jobqueue_core.costs.budget import SECONDS_PER_HOUR
@@ -63,6 +63,8 @@ class Observations:
     """For each node, if that is more than was asked for."""
     walltime: float | None = None
     longest_run: float = 0
+    set_otherwise: Collection[str] = ()
+    """The options that would change nothing, since the user's own directives overrule them."""
     adapts: bool = False
     is_final: bool = False
 
@@ -78,7 +80,13 @@ def with_advice(report: PoolReport, observed: Observations) -> PoolReport:
     options["memory"] = _more_memory(report, observed) or options.get("memory")
     options["walltime"] = _longer_walltime(observed) or options.get("walltime")
     found = {name: each for name, each in options.items() if each}
-    lines = [f'{name}="{value}": {why}' for name, (value, why) in found.items()]
+    lines = [
+        f"Make your own directive ask for {value} of {name}: {why}"
+        if name in observed.set_otherwise
+        else f'{name}="{value}": {why}'
+        for name, (value, why) in found.items()
+    ]
+    found = {name: each for name, each in found.items() if name not in observed.set_otherwise}
     return dataclasses.replace(
         report,
         suggestions={name: value for name, (value, _) in found.items()},
@@ -101,6 +109,8 @@ def _more_memory(report: PoolReport, observed: Observations) -> tuple[str, str] 
 
 def _less_memory(report: PoolReport, observed: Observations) -> tuple[str, str] | None:
     if not report.memory or not observed.worker_peak or observed.deaths or observed.spilled:
+        return None
+    if observed.cores_granted:  # More workers are suggested, which will need it.
         return None
     needed = _memory_for(observed)
     if needed > _WORTH_CHANGING * report.memory:
@@ -140,7 +150,9 @@ def _longer_walltime(observed: Observations) -> tuple[str, str] | None:
 def _shorter_walltime(observed: Observations) -> tuple[str, str] | None:
     """Only at the end, since until then any job may yet need all of its time."""
     needed = math.ceil(_WALLTIME_HEADROOM * observed.longest_run / _WALLTIME_STEP) * _WALLTIME_STEP
-    if not observed.is_final or not 0 < needed <= _WORTH_CHANGING * (observed.walltime or 0):
+    if observed.deaths or not observed.is_final:
+        return None
+    if not 0 < needed <= _WORTH_CHANGING * (observed.walltime or 0):
         return None
     why = f"no job ran for more than {text.duration(observed.longest_run)}"
     return f"{needed // 60}m", f"{why}, and shorter jobs tend to start sooner."
@@ -154,10 +166,12 @@ def _remarks(report: PoolReport, observed: Observations) -> list[str]:
         cause = max(by_cause, key=by_cause.__getitem__, default=Waste.RELEASED)
         lines.append(f"{repeated} of the time went on work that was done twice: {cause.value}.")
     if observed.cores_granted and observed.threads:
-        lines.append(
-            f"Jobs were granted {observed.cores_granted} cores on each node, more than they asked "
-            f"for, and are billed for all. Use them with cores={observed.cores_granted}."
-        )
+        granted = observed.cores_granted
+        line = f"Jobs were granted {granted} cores on each node, and are billed for all."
+        # Twice as many are often the second threads of each core, and would double again.
+        if granted > 2 * observed.processes * observed.threads:
+            line += f" Use them with cores={granted}, and memory to match."
+        lines.append(line)
     if report.core_hours < _NOTICEABLE:
         return lines
     if report.idle_core_hours > _MOSTLY_IDLE * report.core_hours and not observed.cores_granted:

@@ -226,6 +226,10 @@ class Bill:
             walltime=policy.walltime,
             longest_run=usage.longest_run,
             cores_granted=granted // shape.nodes if granted > policy.cores_per_job else None,
+            set_otherwise=[
+                *job.user_settings,
+                *(["memory"] if getattr(job.options, "job_mem", None) else []),
+            ],
             adapts=pool in self._has_adapted,
             is_final=is_final,
         )

@@ -23,6 +23,8 @@ _BYTES_PER_UNIT = 1 if sys.platform == "darwin" else 1024
 _WORTH_SENDING = 1.05
 # Seconds between the looks for programs that tasks have left running, however short the tasks.
 _BETWEEN_LOOKS = 0.05
+# Counting shared pages may take one part in this many of the time.
+_PAUSE_PER_COUNT = 50
 
 
 class UsageMetrics(WorkerPlugin):
@@ -30,6 +32,7 @@ class UsageMetrics(WorkerPlugin):
 
     def setup(self, worker: Any) -> None:
         self._worker, self._peak, self._sent, self._looked_at = worker, 0, 0, 0.0
+        self._next_count = 0.0
         nanny = multiprocessing.parent_process()
         helpers = {nanny.pid, os.getppid()} if nanny else set()  # The second is any fork server.
         self._constants = {
@@ -49,10 +52,19 @@ class UsageMetrics(WorkerPlugin):
                 self._sent = self._peak
                 self._worker.log_event(METRIC, figures)
 
+    def _peak_of_programs(self) -> int:
+        """Forked processes share pages, which must count once. To find that out can take long."""
+        programs, began = list(_descendants(os.getpid())), time.monotonic()
+        together = 0
+        if len(programs) > 1 and began >= self._next_count:
+            together = sum(_bytes_of(pid, "smaps_rollup", b"Pss") for pid in programs)
+            self._next_count = began + _PAUSE_PER_COUNT * (time.monotonic() - began)
+        return max([together, *map(_peak_of, programs)])
+
     def _figures(self, worker: object) -> dict[str, Any]:
         self._looked_at = time.monotonic()
         own, ended = _own_and_childrens()
-        running = own.ru_maxrss * _BYTES_PER_UNIT + sum(map(_peak_of, _descendants(os.getpid())))
+        running = own.ru_maxrss * _BYTES_PER_UNIT + self._peak_of_programs()
         self._peak = max(self._peak, running, own_peak_memory())
         cpu_seconds = sum(usage.ru_utime + usage.ru_stime for usage in (own, ended))
         return {"cpu_seconds": cpu_seconds, "peak": self._peak, **self._constants}
@@ -82,7 +94,11 @@ def _descendants(pid: int) -> Iterator[int]:
 
 
 def _peak_of(pid: int | None) -> int:
+    return _bytes_of(pid, "status", b"VmHWM")
+
+
+def _bytes_of(pid: int | None, file: str, name: bytes) -> int:
     with contextlib.suppress(OSError):
-        if peak := re.search(rb"VmHWM:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_bytes()):
-            return int(peak[1]) * 1024
+        if found := re.search(name + rb":\s+(\d+) kB", Path(f"/proc/{pid}/{file}").read_bytes()):
+            return int(found[1]) * 1024
     return 0

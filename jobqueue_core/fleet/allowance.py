@@ -21,7 +21,7 @@ from jobqueue_core.model import JobState
 _MINUTE = 60
 # Jobs that ask for no walltime are given one only below this: the queue might refuse a longer one.
 _SAFE_WALLTIME = 3600
-# Until a job has shown its size, it may be granted whole nodes of this many cores.
+# Unless jobs are seen to get what they ask for, one may get whole nodes of this many cores.
 _LARGEST_NODE = 256
 # With room for fewer than this many times the jobs in the queue, their starts are polled for often.
 _LITTLE_ROOM = 6
@@ -46,6 +46,8 @@ class Spending:
     cores_per_job: int
     cores_at_risk: int
     """The most that one job in the queue may turn out to have."""
+    jobs_queued: int
+    poll_interval: float
     parking_seconds: float
     has_jobs: bool
     has_workers: bool
@@ -107,7 +109,8 @@ class Spender:
     def spending(self, now: float) -> Spending:
         table, usage, policy = self._table, self._usage, self._policy
         cores, running = usage.expected_cores, table.running()
-        unknown = 0 if usage.largest_grant else _LARGEST_NODE * policy.nodes_per_job
+        is_as_asked = 0 < (usage.largest_grant or 0) <= policy.cores_per_job
+        at_risk = 0 if is_as_asked else _LARGEST_NODE * policy.nodes_per_job
         staying = table.in_phase(Phase.QUEUED, Phase.STARTING, Phase.WORKING)
         return Spending(
             core_seconds=usage.total(running, now).core_seconds,
@@ -123,7 +126,9 @@ class Spender:
             cores_wanted=cores * max(0, self._scaler.wanted - self._scaler.second_tries),
             cores_asked=cores * max(1, self._scaler.wanted),
             cores_per_job=cores,
-            cores_at_risk=max(cores, unknown),
+            cores_at_risk=max(cores, at_risk, usage.largest_grant or 0),
+            jobs_queued=table.count(Phase.QUEUED),
+            poll_interval=policy.poll_interval,
             parking_seconds=self._schedule.parking_seconds or 0,
             has_jobs=bool(table.live),
             has_workers=bool(table.count(*HAS_WORKERS, Phase.DRAINING)),
@@ -149,8 +154,9 @@ class Spender:
                 schedule.order_drain(job)
         most_queued = 0 if cutoff else self._allowance.most_queued
         if table.count(Phase.QUEUED) > most_queued:
+            reason = _SPENT if cutoff else "max_core_hours leaves no room for it yet"
             for job in table.in_phase(Phase.QUEUED)[int(most_queued) :]:
-                table.give_up(job, JobState.CANCELLED, _SPENT, now)
+                table.give_up(job, JobState.CANCELLED, reason, now)
         if not cutoff:
             return
         for job in table.in_phase(*HAS_WORKERS):

@@ -45,7 +45,7 @@ class Poller:
         if not self._policy.can_poll or not (table.live or table.lingering) or now < self._due():
             return None
         self.asked_at = now
-        jobs = [*table.live.values(), *table.lingering]
+        jobs = [*table.live.values(), *table.lingering, *table.cancelled_unseen]
         return Poll(tuple(dict.fromkeys(job.poll_id for job in jobs)))
 
     def polled(self, statuses: Mapping[str, Status], now: float, *, changed: bool) -> None:

@@ -18,6 +18,7 @@ ENDED_JOBS_KEPT = 1000
 # maximum: until a poll shows it gone, or for these seconds with no status hook and with one.
 _LINGERS_UNSEEN, _LINGERS_AT_MOST = 2, 900
 _PAST_THE_QUEUE = tuple(phase for phase in LIVE if phase is not Phase.QUEUED)
+_MOST_UNSEEN = 1000
 
 
 class JobTable:
@@ -29,6 +30,8 @@ class JobTable:
         self.live: dict[str, Job] = {}
         self.ended: deque[Job] = deque(maxlen=ENDED_JOBS_KEPT)
         self._by_phase: dict[Phase, dict[Job, None]] = {phase: {} for phase in LIVE}
+        self.cancelled_unseen: deque[Job] = deque(maxlen=_MOST_UNSEEN)
+        """Jobs that were cancelled as queued. They may have run, which the next poll can tell."""
         self.lingering: deque[Job] = deque()
         """Jobs that have ended, and that the batch scheduler may still list."""
 
@@ -96,6 +99,8 @@ class JobTable:
             self._drop_old_exits(now)
             if not (job.status and job.status.state.ended):
                 self.lingering.append(job)
+        elif job.outcome is JobState.CANCELLED:
+            self.cancelled_unseen.append(job)
         job.submission.live -= 1
         if not job.submission.live:
             self._outbox.put(Forget(job.submission.tag, job.submission.size))

@@ -21,7 +21,7 @@ from jobqueue_core.fleet.scaling import Scaler
 from jobqueue_core.fleet.states import HAS_WORKERS, LIVE, RETIRING, UNEXPLAINED, Event, Phase
 from jobqueue_core.fleet.table import JobTable
 from jobqueue_core.fleet.usage import UsageTracker
-from jobqueue_core.fleet.verdicts import Verdict, requeued
+from jobqueue_core.fleet.verdicts import Verdict, requeued, unexplained_silence
 from jobqueue_core.model import JobState, Status
 
 # One poll can catch a job between two states, or be wrong. Two in a row are believed.
@@ -105,8 +105,9 @@ class JobTracker:
         """Take in a poll, and say whether anything changed."""
         changed, self._asked_at = False, asked_at
         held = []
-        for job in self._table.lingering:
+        for job in (*self._table.lingering, *self._table.cancelled_unseen):
             self._usage.correct(job, status_of(statuses, job.id, job.submission.array_id))
+        self._table.cancelled_unseen.clear()
         for job in self._table.in_phase(*LIVE):
             status = status_of(statuses, job.id, job.submission.array_id)
             state = status.state if status else None
@@ -148,6 +149,8 @@ class JobTracker:
                     "this host: check interface= and the firewall"
                 )
                 verdict = Verdict(JobState.FAILED, words, conclusive=True)
+                if "outage" in self._outbox.standing:  # Its node may as well have failed.
+                    verdict = unexplained_silence()
                 self.ender.conclude(job, verdict, now, gone=False)
         for job in table.in_phase(Phase.DYING):
             if now - job.since >= _WAIT_FOR_CAUSE + _POLLS_TO_BELIEVE * policy.poll_interval:

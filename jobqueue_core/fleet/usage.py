@@ -7,6 +7,7 @@ counts from its start for as long as there are signs of it, however late we lear
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -19,6 +20,7 @@ from jobqueue_core.model import JobState, Status
 _POLLS_TO_SHOW = 3
 # Times from a later run, after a requeue, start more than these seconds after ours.
 _SAME_RUN = 5
+_GRANTS_REMEMBERED = 3
 
 
 @dataclass
@@ -43,20 +45,20 @@ class UsageTracker:
         self._of_ended = Usage()
         self.largest_grant: int | None = None
         """In cores. None until a job has shown its size."""
+        self._latest: deque[Job] = deque(maxlen=_GRANTS_REMEMBERED)
 
     @property
     def expected_cores(self) -> int:
         """What the next job will be granted, as far as is known."""
-        return max(self._policy.cores_per_job, self.largest_grant or 0)
+        return max([self._policy.cores_per_job, *(job.cores or 0 for job in self._latest)])
 
     def cores_of(self, job: Job) -> int:
         return job.cores or self.expected_cores
 
     def granted(self, job: Job, cores: int, gpus: int) -> None:
         """By the job's own account. It sees only its first node, so it may understate."""
-        job.cores = job.cores or max(cores, self._policy.cores_per_job)
+        self._has_size(job, job.cores or max(cores, self._policy.cores_per_job))
         job.gpus = max(gpus, self._policy.gpus_per_job) if job.gpus is None else job.gpus
-        self.largest_grant = max(self.largest_grant or 0, job.cores)
 
     def polled(self, job: Job, status: Status, asked_at: float) -> None:
         """Take in a status of a job that has started or ended."""
@@ -73,8 +75,7 @@ class UsageTracker:
             return
         job.gpus = job.gpus if status.gpus is None else status.gpus
         if status.cores:
-            job.cores = status.cores
-            self.largest_grant = max(self.largest_grant or 0, status.cores)
+            self._has_size(job, status.cores)
 
     def held_until(self, job: Job, now: float) -> float:
         """``now``, unless it is known or likely to have ended before."""
@@ -84,7 +85,9 @@ class UsageTracker:
             return now
         policy = self._policy
         if job.connected_at is None:  # Its prologue may take any time, and gives no sign.
-            return min(now, max(job.alive_at, job.deadline(policy.walltime) or now))
+            given_up_at = (job.started_at or 0) + policy.startup_timeout
+            latest = min(given_up_at, job.deadline(policy.walltime) or now)
+            return min(now, max(job.alive_at, latest))
         patience = policy.close_timeout + _POLLS_TO_SHOW * policy.poll_interval
         return now if now - job.alive_at < patience else job.alive_at
 
@@ -108,6 +111,11 @@ class UsageTracker:
         for job in live:
             self._add(usage, job, now)
         return usage
+
+    def _has_size(self, job: Job, cores: int) -> None:
+        if job.cores is None:
+            self._latest.append(job)
+        job.cores, self.largest_grant = cores, max(self.largest_grant or 0, cores)
 
     def _add(self, usage: Usage, job: Job, now: float, times: int = 1) -> None:
         wait = (now if job.started_at is None else job.started_at) - job.submission.at

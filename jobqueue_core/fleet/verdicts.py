@@ -86,6 +86,12 @@ def unexplained(job: Job) -> Verdict:
     return Verdict(JobState.FAILED, words, cause=Cause.INTERRUPTION)
 
 
+def unexplained_silence() -> Verdict:
+    """For one that sent no worker while the batch scheduler did not answer."""
+    words = "sent no worker within startup_timeout, and the scheduler cannot say whether it runs"
+    return Verdict(JobState.FAILED, words, cause=Cause.INTERRUPTION)
+
+
 def _evidence(reason: str, signal: str, code: int | None) -> str:
     """Such as " (OUT_OF_MEMORY, exit code 137)", or nothing."""
     details = []

@@ -90,6 +90,17 @@ def test_the_peak_includes_a_program_that_a_task_starts_just_before_the_close(st
     assert parse_bytes(pool.suggestions["memory"]) > pool.peak_memory
 
 
+def test_pages_that_forked_programs_share_count_once(start):
+    code = (
+        f"import multiprocessing, time; held = b'x' * {200 * MIB}\n"
+        "multiprocessing.get_context('fork').Pool(6).map(time.sleep, [1.5] * 6)"
+    )
+    cluster = start(n_workers=1)
+    with Client(cluster) as client:
+        client.submit(subprocess.check_call, [sys.executable, "-c", code]).result()
+    assert 200 * MIB < cluster.report().peak_memory < 700 * MIB
+
+
 def test_failed_tasks_are_counted_but_not_those_that_depend_on_them(start):
     cluster = start(n_workers=1)
     with Client(cluster) as client:

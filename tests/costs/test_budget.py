@@ -177,3 +177,79 @@ def test_a_scheduler_job_counts_and_ends_in_time_after_the_workers():
     assert (world.alive, world.lost_work) == ([], 0)
     assert 1.9 < billed(site) + 8 * world.now / 3600 < 2
     assert "Its scheduler_job ends in 0:02:" in site.reports[-1].message
+
+
+@pytest.mark.parametrize("tells_costs", [True, False])
+def test_jobs_that_die_as_they_start_are_not_billed_for_the_outage_that_follows(tells_costs):
+    site, world = budgeted(100, 10, walltime=86400, startup_timeout=300)
+    world.tells_costs, world.start_up = tells_costs, 60
+    world.fleet.scale(2)
+    site.run(20)
+    world.down = True
+    for job in world.running:
+        world.end(job, JobState.FAILED, reason="NODE_FAIL")
+    site.run(6 * 3600, step=20)
+    world.down = False
+    site.run(400)
+    assert (len(world.running), world.fleet.summary().stop_reason) == (2, None)
+    assert spent(world) - billed(site) <= 2 * 10 * 300 / 3600
+
+
+def test_after_jobs_that_were_too_large_the_rest_of_the_budget_can_be_used():
+    site, world = budgeted(5, 1, walltime=86400)
+    world.fleet.scale(1)
+    site.run(10)
+    world.grant = 128
+    world.fleet.scale(28)
+    site.run(100)
+    assert (world.alive, billed(site) < 4) == ([], True)
+    world.fleet.reset()
+    world.fleet.scale(1)
+    site.run(10)
+    assert len(world.running) == 1
+
+
+@pytest.mark.parametrize(("first", "later", "poll"), [(16, 128, 30), (64, 64, 60)])
+def test_it_holds_where_only_slow_polls_tell_of_starts_and_nodes_differ(first, later, poll):
+    site, world = budgeted(5, 1, walltime=86400, poll_interval=poll)
+    world.grant, world.tells_costs = first, True
+    world.files_unreadable, world.start_up = True, 30
+    world.fleet.scale(1)
+    site.run(70)
+    world.grant = later
+    world.fleet.scale(12)
+    site.run(900)
+    assert 0 < billed(site) <= 5
+
+
+def test_one_large_grant_does_not_size_all_later_jobs():
+    site, world = budgeted(100, 4, walltime=86400)
+    for jobs, world.grant in [(1, 128), (4, 4), (50, 4)]:
+        world.fleet.scale(jobs)
+        site.run(10)
+    assert walltimes(world)[-1] >= 1500
+
+
+def test_a_second_pool_does_not_take_the_first_ones_places_in_the_queue():
+    site, first, second = budgeted(10, 4, 4, walltime=600, queue_wait=3000)
+    first.fleet.scale(6)
+    site.run(10)
+    second.fleet.scale(1)
+    site.run(10)
+    assert (len(first.alive), len(second.alive), len(first.jobs)) == (6, 1, 7)
+
+
+@pytest.mark.parametrize("more", [-0.02, 0.02])
+def test_a_limit_that_is_lowered_to_about_what_is_spent_loses_nothing(more):
+    site, world = budgeted(100, 16, walltime=3600)
+    site.budget.scheduler_job = SchedulerJob(started_at=0, cores=1)
+    world.parks = world.drain_time = 20
+    world.fleet.scale(4)
+    site.run(300)
+    site.budget.set_limit(billed(site) + 300 / 3600 + more)
+    for _ in range(120):
+        assert not site.budget.ends_scheduler_job(world.now)
+        site.run(1)
+    assert (world.alive, world.lost_work) == ([], 0)
+    site.run(300)
+    assert site.budget.ends_scheduler_job(world.now)

@@ -48,6 +48,9 @@ def report_of(name="mine", pool="default", **fields):
         (4, {"worker_peak": 0.4 * GIB, "task_seconds": 1}, {}),
         (4, {"walltime": 86400, "longest_run": 1000, "is_final": True}, {"walltime": "40m"}),
         (4, {"walltime": 86400, "longest_run": 1000}, {}),
+        (4, {"walltime": 86400, "longest_run": 280, "is_final": True, "deaths": 1}, {}),
+        (4, {"worker_peak": 0.1 * GIB, "cores_granted": 64}, {}),
+        (4, {"out_of_memory": True, "set_otherwise": ["memory"]}, {}),
         (
             0.5,
             {"worker_peak": 0.1 * GIB, "task_seconds": 0, "out_of_memory": True},
@@ -85,6 +88,13 @@ def test_the_advice_names_the_main_cause_of_repeated_work(cause):
     (line,) = with_advice(report, Observations(repeated_seconds=seconds)).advice
     assert line.endswith(f": {cause.value}.")
     assert ("persist" in line) == (cause is Waste.RELEASED)
+
+
+@pytest.mark.parametrize(("granted", "is_suggested"), [(32, False), (64, True)])
+def test_more_cores_are_not_suggested_for_second_threads(granted, is_suggested):
+    observed = Observations(processes=4, threads=4, cores_granted=granted)
+    (line,) = with_advice(PoolReport(), observed).advice
+    assert (f"granted {granted} cores" in line, "cores=" in line) == (True, is_suggested)
 
 
 def test_a_long_history_stays_small_and_keeps_its_area():
