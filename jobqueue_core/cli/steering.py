@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from jobqueue_core import connect
+from jobqueue_core import JobqueueError, connect
 from jobqueue_core.detached import place_of
 
 _pool_flag = click.option(
@@ -63,6 +63,12 @@ def adapt(name: str, pool: tuple[str, ...], **bounds: Any) -> None:
 def stop(name: str) -> None:
     """End a running cluster, with its jobs."""
     # A detached one is stopped through its files, so it need not answer or have started.
-    if not place_of(name).stop():
+    try:
+        has_stopped = place_of(name).stop()
+    except JobqueueError as error:
+        if not isinstance(error.__cause__, OSError):
+            raise
+        has_stopped = False
+    if not has_stopped:
         connect(name).shutdown()
     click.echo(f"{name} has ended.")

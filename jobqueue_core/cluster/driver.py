@@ -117,7 +117,7 @@ class Driver:
         while True:
             self._woken.clear()
             if now() - stepped_at >= _STALL:
-                self._fleet.stalled(now())
+                self._fleet.stalled(now() - stepped_at, now())
             stepped_at = now()
             with self._errors_stop_the_pool():
                 self._step()

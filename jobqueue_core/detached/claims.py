@@ -20,6 +20,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from jobqueue_core.host.folder import is_gone, patiently
+
 _LOCK, _NOBODY = "process.lock", "(nobody)"
 # Seconds between two touches, between two looks for one, and without any until it counts as dead.
 _BETWEEN_TOUCHES, _BETWEEN_LOOKS, _DEAD_AFTER = 1, 0.1, 45
@@ -59,15 +61,21 @@ def held_by_this_process(folder: Path) -> Iterator[None]:
     """For the background process. Afterwards the name is free, even if the process goes on."""
     lock, done = sys.stdin.fileno(), threading.Event()
     try:
-        number, _ = _latest(folder)
-        is_ours = os.path.samestat(os.fstat(lock), (folder / _LOCK).stat())
+        number, _ = patiently(lambda: _latest(folder))
+        is_ours = os.path.samestat(os.fstat(lock), patiently((folder / _LOCK).stat))
     except OSError:
         is_ours = False
 
     def keep_touching() -> None:
+        nonlocal number
         while not done.wait(_BETWEEN_TOUCHES):
             with contextlib.suppress(OSError):
                 os.utime(lock)
+                # After a time without touches, another host may have taken this process for dead.
+                if is_gone(folder / f"claim.{number}"):
+                    last, host = _latest(folder)
+                    if host == _NOBODY and _claim(folder, last + 1, socket.gethostname()):
+                        number = last + 1
 
     if is_ours:  # An owner in a job has no claim. Its monitor has.
         threading.Thread(target=keep_touching, name="jobqueue claim", daemon=True).start()

@@ -10,23 +10,24 @@ import contextlib
 import enum
 import json
 import os
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote, unquote
 
 from jobqueue_core import errors
-from jobqueue_core.errors import JobqueueError, may_pass
-from jobqueue_core.host.folder import is_gone, make_private_folder, state_home, write_private
-
-_Value = TypeVar("_Value")
+from jobqueue_core.errors import JobqueueError
+from jobqueue_core.host.folder import (
+    is_gone,
+    make_private_folder,
+    patiently,
+    state_home,
+    write_private,
+)
 
 _LOG_LINES_SHOWN = 20
-# Seconds between the attempts to read a file, after an error that may pass.
-_PAUSES = (0.05, 0.2, 1, 2)
 
 
 class Record(enum.Enum):
@@ -82,14 +83,14 @@ class ClusterFiles:
     def read(self, record: Record) -> dict[str, Any] | None:
         """None if there is none, or it is damaged. Raises `OSError` if that cannot be told."""
         try:
-            return dict(json.loads(_patiently(self._file(record).read_bytes)))
+            return dict(json.loads(patiently(self._file(record).read_bytes)))
         except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
             return None
 
     def has(self, record: Record) -> bool:
         """Raises `OSError` if that cannot be told."""
         try:
-            _patiently(self._file(record).stat)
+            patiently(self._file(record).stat)
         except (FileNotFoundError, NotADirectoryError):
             return False
         return True
@@ -134,17 +135,6 @@ class ClusterFiles:
 
     def _file(self, record: Record) -> Path:
         return self.path / f"{record.value}.json"
-
-
-def _patiently(read: Callable[[], _Value]) -> _Value:
-    for pause in _PAUSES:
-        try:
-            return read()
-        except OSError as error:
-            if not may_pass(error):
-                raise
-        time.sleep(pause)
-    return read()
 
 
 def error_named(name: str, message: str) -> JobqueueError:

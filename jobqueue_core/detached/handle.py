@@ -249,12 +249,20 @@ class RunningCluster(ClusterWithTables):
             self._last_report = dataclasses.replace(report, state="closed")
         link.expect_end()
         try:
-            if self._found.place:
-                self._found.place.stop()
-            else:
+            if not self._stopped_through_files():
                 self._result(link.end_cluster(), STOP_TIMEOUT)
         finally:
             self._disconnect()
+
+    def _stopped_through_files(self) -> bool:
+        try:
+            if self._found.place:
+                self._found.place.stop()
+        except JobqueueError as error:
+            if not isinstance(error.__cause__, OSError):
+                raise
+            return False  # As on a disk that is read-only. The connection may still serve.
+        return self._found.place is not None
 
     def _disconnect(self) -> None:
         _hang_up(self._linked).result()

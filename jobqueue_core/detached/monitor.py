@@ -12,9 +12,10 @@ import logging
 import math
 import shlex
 import time
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from jobqueue_core.batch.client import BatchClient
 from jobqueue_core.batch.configure import configure_scheduler_job, new_pool_id
@@ -47,6 +48,10 @@ _STATUS_LAG = 300
 _LONGEST_PROLOGUE = 600
 # For an owner to close its cluster, beyond close_timeout, and for a cancelled job to go.
 _TO_CLOSE, _TO_LEAVE = 30, 30
+# For a search or a cancel to be answered. A job that is missed finds no script, and exits.
+_OUTAGE_PATIENCE = 60
+
+_Answer = TypeVar("_Answer")
 
 
 class Monitor:
@@ -58,6 +63,7 @@ class Monitor:
         self._template = template = configure_scheduler_job(options, self._known["pool_id"])
         self._job, self._client = template.job(), BatchClient(template, self._script_of)
         self._exit_code: int | None = None
+        self._was_in_doubt = False
         self._running_since = time.monotonic() if "started_at" in self._known else math.inf
 
     def run(self) -> None:
@@ -67,6 +73,8 @@ class Monitor:
             self._follow()
         except JobqueueError as error:
             self._files.record_ending(str(error), type(error))
+        except OSError as error:
+            self._files.record_ending(f"Cannot run the scheduler_job: {error}.")
         finally:
             self._end_job()
 
@@ -82,7 +90,7 @@ class Monitor:
             template.folder.write(template.folder.script(job.tag), self._script_of(job), 0o700)
             answer = self._client.submit(job.tag, 1)
         if isinstance(answer, Rejected) and answer.failure is Failure.OUTAGE:
-            found = self._client.search(job.tag, 1)  # It may have got through.
+            found = _through_outage(lambda: self._client.search(job.tag, 1))  # It may be queued.
             answer = found if isinstance(found, Accepted) else answer
         if not isinstance(answer, Accepted):
             if strays := ids_in(answer):
@@ -112,7 +120,8 @@ class Monitor:
                     raise self._failure(f"exited with code {self._exit_code}")
                 if time.monotonic() >= next_poll:
                     self._judge(self._status(), serves=bool(contact))
-                    pause = max(policy.poll_interval, _POLL_WHILE_SERVING if contact else 0)
+                    is_calm = contact and not self._was_in_doubt
+                    pause = max(policy.poll_interval, _POLL_WHILE_SERVING if is_calm else 0)
                     next_poll = time.monotonic() + pause
                 running_for = time.monotonic() - self._running_since
                 if running_for > policy.startup_timeout and files.lacks(Record.OWNER):
@@ -157,7 +166,18 @@ class Monitor:
         job = f"The scheduler_job, {known['id']},"
         if isinstance(status, Rejected):
             self._note(waiting=f"{job} cannot be seen just now. {status.message}")
-        elif status is None:
+            return
+        # It takes two polls in a row to give up a job that has not been seen to end.
+        was_in_doubt = self._was_in_doubt
+        self._was_in_doubt = status is None or (
+            not status.state.ended
+            and (
+                status.state is JobState.STUCK or (serves and status.state is not JobState.RUNNING)
+            )
+        )
+        if self._was_in_doubt and not was_in_doubt:
+            return
+        if status is None:
             was_seen = known.get("was_seen") or "started_at" in known
             is_overdue = time.time() - known["submitted_at"] > _STATUS_LAG
             if (was_seen or is_overdue) and not self._place.answers():
@@ -226,7 +246,8 @@ class Monitor:
         # A monitor that took over may have an id that has since gone to another job.
         if self._template.policy.can_search and self._client.search(self._job.tag, 1) is None:
             return
-        if problem := self._client.cancel(Cancel((self._known["id"],))):
+        job_id = self._known["id"]
+        if problem := _through_outage(lambda: self._client.cancel(Cancel((job_id,)))):
             logger.warning("Cannot cancel the job, which exits as it starts. %s", problem.message)
         elif self._template.policy.can_poll:
             self._leaves_within(_TO_LEAVE)
@@ -257,6 +278,15 @@ class Monitor:
                 if "id" not in self._known:  # Nothing is submitted that is not written down.
                     raise
                 logger.warning("Cannot write down the job's state: %s", error)
+
+
+def _through_outage(ask: Callable[[], _Answer]) -> _Answer:
+    deadline = time.monotonic() + _OUTAGE_PATIENCE
+    while isinstance(answer := ask(), Rejected) and answer.failure is Failure.OUTAGE:
+        if time.monotonic() > deadline:
+            break
+        time.sleep(_POLL_WHILE_LEAVING)
+    return answer
 
 
 def _in_words(status: Status) -> str:
@@ -292,7 +322,9 @@ def _follow_and_clean_up(files: ClusterFiles) -> list[OrphanCleanup]:
             return []  # The job may be sound, and the next caller starts another monitor.
         if OnThisHost(files.name).answers():  # It was to take over, and the cluster needs no help.
             return []
-        if isinstance(error, JobqueueError):
+        if job_id := (files.read(Record.JOB) or {}).get("id"):
+            files.record_ending(f"Cannot follow the scheduler_job. Cancel job {job_id}. {error}")
+        elif isinstance(error, JobqueueError):
             files.record_ending(str(error), type(error))
         else:
             files.record_ending(f"Cannot run the scheduler_job: {error!r}. See {files.log}.")

@@ -26,6 +26,8 @@ _SUSPICION_OF_A_CRASH = 0.5
 _CLOCK_RESOLUTION = 1
 # Within these seconds after a stall, we hear of the jobs that gave up during it.
 _AFTER_A_STALL = 90
+# After more in a row, the cause is taken to be another.
+_STALLS_EXCUSED = 5
 _AVOIDED = " Later jobs avoid that node."
 
 
@@ -43,8 +45,15 @@ class JobEnder:
     ) -> None:
         self._policy, self._table, self._outbox = policy, table, outbox
         self._failures, self._nodes, self._scaler = failures, nodes, scaler
-        self.stalled_until = -math.inf
-        """When this process last came back from a long time without answering workers."""
+        self._stalled_until = -math.inf
+        self.excused_stalls: set[float] = set()
+        """Those that failures were put down to, since a job last connected."""
+
+    def stalled(self, seconds: float, now: float) -> None:
+        """This process has come back from a long time without answering workers."""
+        self._stalled_until = now
+        for job in self._table.in_phase(Phase.STARTING):
+            job.seconds_unheard += seconds
 
     def exited(self, job: Job, code: int, signal: str, now: float) -> None:
         job.exit_code, job.signal = code, signal
@@ -115,9 +124,12 @@ class JobEnder:
         self._failures.failed_to_start(job, reason, now, conclusive=verdict.conclusive)
 
     def _went_unheard(self, job: Job, now: float) -> bool:
-        if job.connected_at is not None or now - self.stalled_until > _AFTER_A_STALL:
+        if job.connected_at is not None or now - self._stalled_until > _AFTER_A_STALL:
             return False
-        return job.submission.at <= self.stalled_until
+        if (job.started_at or job.submission.at) > self._stalled_until:
+            return False
+        self.excused_stalls.add(self._stalled_until)
+        return len(self.excused_stalls) <= _STALLS_EXCUSED
 
     def _verdict(self, job: Job, now: float) -> Verdict:
         deadline = job.deadline(self._policy.walltime)

@@ -113,6 +113,7 @@ class FailureTracker:
             message = f"{reason.message}\n{STOPPED_UNTIL_SCALE}"
             self.stopped = dataclasses.replace(reason, message=message)
             self._outbox.report(logging.ERROR, message, reason.log_of)
+            self._nodes.excuse()
 
     def connected(self) -> None:
         if self._stopped_until_a_job_starts:
@@ -135,7 +136,9 @@ class FailureTracker:
         if self._has_worked:
             self._wait_out("start", reason, job.submission.at, now)
             return
-        self._failed_starts.append(_FailedStart(job.node, conclusive))
+        # If it ran on a node that it excluded, then to exclude nodes will not help.
+        node = "" if job.node in job.submission.excluded_nodes else job.node
+        self._failed_starts.append(_FailedStart(node, conclusive))
         if not conclusive and len(self._failed_starts) > 1:
             message = f"{reason.message} That makes {len(self._failed_starts)} in a row."
             self._last_start_failure = dataclasses.replace(reason, message=message)

@@ -121,7 +121,7 @@ class Fleet:
     @_atomic
     def reset(self) -> None:
         """Forget all failures, because the user has asked for workers again."""
-        self._nodes.reset(had_stopped=self._failures.stopped is not None)
+        self._nodes.reset()
         self._failures.reset()
         self._submitter.backoff.reset()
         self._scaler.reset()
@@ -209,9 +209,9 @@ class Fleet:
         self._deliver(key, lambda job: self._usage.granted(job, cores, gpus))
 
     @_atomic
-    def stalled(self, now: float) -> None:
+    def stalled(self, seconds: float, now: float) -> None:
         """This process has not run for so long that new workers may have given up on it."""
-        self._tracker.ender.stalled_until = now
+        self._tracker.ender.stalled(seconds, now)
 
     @_atomic
     def signalled(self, key: str, signal: str, now: float) -> None:

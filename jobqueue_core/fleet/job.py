@@ -47,6 +47,8 @@ class Job:
     """What to add to the batch scheduler's times for it, once a poll has given any."""
     start_heard_at: float | None = None
     """When we learned that it had started. A poll from before then is out of date."""
+    seconds_unheard: float = 0
+    """Of its start, for which this process was stalled."""
     connected_at: float | None = None
     cores: int | None = None
     gpus: int | None = None

@@ -20,6 +20,8 @@ _REMEMBERED_FOR = 3600
 _MOST_EXCLUDED = 20
 # Seconds for which no node is excluded, once that has left no node to run on.
 _PAUSE = 600
+# The same if it took an hour to find that out. It outlasts the patience with failing jobs.
+_PAUSE_AFTER_A_WAIT = 7200
 
 
 @dataclass
@@ -38,7 +40,6 @@ class Nodes:
     """What the pools of one cluster have learned of its nodes."""
 
     failing: dict[str, _Record] = field(default_factory=dict)
-    seen: set[str] = field(default_factory=set)
 
 
 class NodeTracker:
@@ -46,16 +47,18 @@ class NodeTracker:
 
     def __init__(self, policy: Policy, table: JobTable, outbox: Outbox, nodes: Nodes) -> None:
         self._policy, self._table, self._outbox, self._nodes = policy, table, outbox, nodes
+        self._seen: set[str] = set()
         self._excluding: deque[Submission] = deque()
         self._paused_until = self._ignored_before = -math.inf
 
-    def reset(self, *, had_stopped: bool) -> None:
-        """A pool that had to stop has failed for a cause of its own, and not for the nodes'."""
+    def reset(self) -> None:
         self._paused_until = -math.inf
-        if had_stopped:
-            failing = self._nodes.failing
-            for node in [node for node, record in failing.items() if record.witness is self]:
-                del failing[node]
+
+    def excuse(self) -> None:
+        """A pool that had to stop has failed for a cause of its own, and not for the nodes'."""
+        failing = self._nodes.failing
+        for node in [node for node, record in failing.items() if record.witness is self]:
+            del failing[node]
 
     def can_exclude(self, now: float) -> bool:
         return self._policy.can_exclude and now >= self._paused_until
@@ -68,7 +71,7 @@ class NodeTracker:
     def seen(self, job: Job, node: str) -> None:
         if node:
             job.node = node
-            self._nodes.seen.add(node)
+            self._seen.add(node)
 
     def worked(self, job: Job) -> None:
         self._paused_until = -math.inf
@@ -94,11 +97,11 @@ class NodeTracker:
         if submission.excluded_nodes:
             self._excluding.append(submission)
 
-    def stop_excluding(self, now: float) -> None:
+    def stop_excluding(self, now: float, seconds: float = _PAUSE) -> None:
         if self.can_exclude(now):
             message = "No other node can run the jobs, so none is avoided any longer."
             self._outbox.report(logging.INFO, message)
-        self._ignored_before, self._paused_until = now, now + _PAUSE
+        self._ignored_before, self._paused_until = now, now + seconds
 
     def review(self, now: float) -> None:
         """Some schedulers accept a job that excludes every node which could run it.
@@ -108,10 +111,10 @@ class NodeTracker:
         """
         while self._excluding and now - self._excluding[0].at >= _REMEMBERED_FOR:
             submission = self._excluding.popleft()
-            if self._nodes.seen.difference(submission.excluded_nodes):
+            if self._seen.difference(submission.excluded_nodes):
                 continue
             jobs = [j for j in self._table.in_phase(Phase.QUEUED) if j.submission is submission]
             if jobs and not any(job.status and job.status.expected_start for job in jobs):
-                self.stop_excluding(now)
+                self.stop_excluding(now, _PAUSE_AFTER_A_WAIT)
                 for job in jobs:
                     self._table.give_up(job, JobState.CANCELLED, "found no other node", now)

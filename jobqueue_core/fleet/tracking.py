@@ -80,6 +80,7 @@ class JobTracker:
             job.alive_at = now
         job.workers, job.retired = workers, retired
         if workers and job.phase in (Phase.QUEUED, Phase.STARTING):
+            self.ender.excused_stalls.clear()
             self._runs_since(job, now, now)
             job.connected_at = now
             self._schedule.arrived(job, now)
@@ -142,7 +143,7 @@ class JobTracker:
         """Apply the time limits, and say whether a poll could clear something up."""
         policy, table = self._policy, self._table
         for job in table.in_phase(Phase.STARTING):
-            if now - max(job.since, self.ender.stalled_until) >= policy.startup_timeout:
+            if now - job.since - job.seconds_unheard >= policy.startup_timeout:
                 words = (
                     f"has run for {policy.startup_timeout:g} s (startup_timeout), but no worker "
                     "has connected. Unless its log shows it still starting, the node cannot reach "

@@ -8,11 +8,13 @@ import re
 import shutil
 import stat
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
+from jobqueue_core.errors import may_pass
 from jobqueue_core.host import transport
 from jobqueue_core.logs import as_text
 from jobqueue_core.model import Command, Result
@@ -27,6 +29,10 @@ WORKER_LAUNCHER = "jobqueue_launcher.py"
 RESTRICT = Path(__file__).with_name("restrict.sh").read_text()
 """Shell code, so that it serves on a submit host too."""
 _RESTRICT_TIMEOUT = 120
+
+# Seconds between the attempts to read a file.
+_PAUSES = (0.05, 0.2, 1, 2)
+_Value = TypeVar("_Value")
 
 _NAME = re.compile(r"jobqueue-[0-9a-f]{8}")
 _STATUS_FILE = re.compile(
@@ -76,6 +82,18 @@ def remove_tree(path: Path) -> bool:
     """Remove all that can be, and say whether it is known to be gone."""
     shutil.rmtree(path, ignore_errors=True)
     return is_gone(path)
+
+
+def patiently(read: Callable[[], _Value]) -> _Value:
+    """Ask again for a few seconds, if the error may pass."""
+    for pause in _PAUSES:
+        try:
+            return read()
+        except OSError as error:
+            if not may_pass(error):
+                raise
+        time.sleep(pause)
+    return read()
 
 
 def is_gone(path: Path) -> bool:

@@ -96,7 +96,9 @@ def _input_of(command: Command) -> IO[bytes]:
         return command.stdin.open("rb")
     if command.stdin is None:
         return open(os.devnull, "rb")
-    file = tempfile.TemporaryFile()  # noqa: SIM115  The caller closes it.
+    # In memory where that can be, since a cancel must work on a full disk. The caller closes it.
+    in_memory = hasattr(os, "memfd_create")
+    file = open(os.memfd_create("stdin"), "w+b") if in_memory else tempfile.TemporaryFile()  # noqa: SIM115
     file.write(command.stdin.encode())
     file.seek(0)
     return file

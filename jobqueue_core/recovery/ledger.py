@@ -37,7 +37,7 @@ import psutil
 
 from jobqueue_core.batch.request import JobRequest, request_for
 from jobqueue_core.errors import JobqueueError, may_pass
-from jobqueue_core.host.folder import make_private_folder, state_home, write_private
+from jobqueue_core.host.folder import make_private_folder, patiently, state_home, write_private
 from jobqueue_core.options.settings import Schema
 from jobqueue_core.options.sources import layer
 from jobqueue_core.plugins.chain import Plugins
@@ -79,7 +79,7 @@ class Ledger:
         found = []
         for path in state_home().glob("ledger/*/cluster.json"):
             with contextlib.suppress(OSError):  # Its cluster may be closing.
-                found.append((path.stat().st_mtime, path.parent))
+                found.append((patiently(path.stat).st_mtime, path.parent))
         return [cls(path) for _, path in sorted(found)]
 
     def owner(self) -> Literal["alive", "dead", "elsewhere"]:
@@ -132,7 +132,7 @@ class Ledger:
 
     def facts(self) -> dict[str, Any]:
         try:
-            facts: dict[str, Any] = json.loads((self.path / "cluster.json").read_bytes())
+            facts: dict[str, Any] = json.loads(patiently((self.path / "cluster.json").read_bytes))
             version = facts["format"]
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise JobqueueError(f"The ledger {self.path} cannot be read: {error}") from error

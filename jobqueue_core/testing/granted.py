@@ -61,14 +61,15 @@ class GrantTests(LiveSite):
         is_confined = number["usable"] < min(number["online"], len(os.sched_getaffinity(0)))
         if "cores" in impossible:
             pytest.skip("the scheduler cannot ask for cores")
-        self._expect_a_bill_for(cluster, cores=_CORES)
         if "cores" not in number and not is_confined:
+            self._expect_a_bill_for(cluster, cores=_CORES)
             pytest.skip("to check a job's cores, give Variables.cores in job_variables")
         granted = number.get("cores", number["usable"])
         assert granted >= _CORES, (
             f"A job of cores={_CORES} was granted {granted}. Check that the scheduler reads the "
             "directive for job.cores, and puts them all on one node."
         )
+        self._expect_a_bill_for(cluster, cores=_CORES)
 
     def test_a_job_is_granted_its_walltime(self, start: Start) -> None:
         if self._cannot_ask_for("walltime") or not self._bench()._template.policy.can_shorten:

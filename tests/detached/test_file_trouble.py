@@ -9,17 +9,19 @@ from pathlib import Path
 
 import pytest
 
+from jobqueue_core import JobFailedError, JobState, Status, make_cluster
 from jobqueue_core.batch.user_options import UserOptions
 from jobqueue_core.detached import claims
-from jobqueue_core.detached import files as files_module
 from jobqueue_core.detached.files import ClusterFiles, Record
 from jobqueue_core.detached.monitor import Monitor
+from jobqueue_core.detached.on_this_host import OnThisHost
 from jobqueue_core.options.sources import Config
+from jobqueue_core.testing import wait_until
 
 
 @pytest.fixture
 def files(monkeypatch):
-    monkeypatch.setattr(files_module, "_PAUSES", (0, 0))
+    monkeypatch.setattr("jobqueue_core.host.folder._PAUSES", (0, 0))
     files = ClusterFiles.of("mine")
     files.create()
     return files
@@ -105,3 +107,33 @@ def test_a_process_on_another_host_counts_while_it_shows_signs_of_life(on_host, 
     monkeypatch.setattr(claims, "_DEAD_AFTER", 0.1)
     with on_host("login2") as second:
         assert second.claim()
+
+
+def test_one_poll_that_leaves_out_a_queued_scheduler_job_does_not_end_it(files):
+    job = {"pool_id": "0000aaaa", "id": "1", "was_seen": True, "submitted_at": 0}
+    files.write(Record.JOB, job)
+    monitor = Monitor(files, UserOptions("local", {"scheduler_job": {}}, Config()))
+    for status in None, Status(JobState.PENDING), None:
+        monitor._judge(status, serves=False)
+    with pytest.raises(JobFailedError, match="has left the queue"):
+        monitor._judge(None, serves=False)
+
+
+def test_a_process_that_was_taken_for_dead_claims_its_name_again(on_host, files, monkeypatch):
+    monkeypatch.setattr(claims, "_BETWEEN_TOUCHES", 0.01)
+    with on_host("login1") as vacancy:
+        vacancy.claim()
+        monkeypatch.setattr("sys.stdin", vacancy.lock)
+        with claims.held_by_this_process(files.path):
+            claims._claim(files.path, 2, "(nobody)")
+            wait_until(lambda: claims._latest(files.path) == (3, "login1"))
+
+
+def test_a_cluster_is_stopped_over_its_connection_if_no_file_can_be_written(monkeypatch):
+    def read_only(files):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    cluster = make_cluster("local", name="mine", detach=True, dashboard_address="127.0.0.1:0")
+    monkeypatch.setattr(ClusterFiles, "ask_to_stop", read_only)
+    cluster.shutdown()
+    wait_until(lambda: not OnThisHost("mine").is_running())

@@ -106,6 +106,8 @@ class AnyOrder(RuleBasedStateMachine):
         world.down, world.prologue_fails, world.busy = False, False, True
         world.bad_nodes, world.epilog = set(), 0
         world.run(450, step=2)  # The consequences of earlier faults play out.
+        if any(set(world.nodes) <= set(job.excluded) for job in world.alive):
+            world.run(3600, step=20)  # Until then, that job looks like one in a busy queue.
         fleet.reset()
         counts = []
         for _ in range(12):

@@ -249,7 +249,7 @@ def test_workers_that_gave_up_while_this_process_was_busy_are_no_failed_starts(j
     for _ in range(4):
         world.run(1)
         world.now += 100  # The fleet gets no turn.
-        world.fleet.stalled(world.now)
+        world.fleet.stalled(100, world.now)
         for job in world.running:
             world.end(job, JobState.FAILED, code=1)
         world.run(15)

@@ -159,3 +159,35 @@ def test_a_job_that_the_scheduler_has_ended_as_unsatisfiable_is_reported_once_to
     assert (report.level, report.log_of) == (logging.ERROR, None)
     assert "can never start: unsatisfiable request. It asks for cores=99." in report.message
     assert ([job.id for job in world.alive], world.fleet.summary().live_jobs) == ([], 0)
+
+
+def test_a_pool_stops_if_the_scheduler_runs_its_jobs_on_the_excluded_node():
+    world = with_nodes("bad1", "node2")
+    world._node_for = lambda job: "bad1"
+    world.run(60)
+    assert (world.fleet.summary().stopped, len(world.asked(Submit))) == (True, 3)
+
+
+def test_another_pools_node_is_no_sign_that_this_one_has_more():
+    nodes = Nodes()
+    cpu, gpu = (World(name=name, can_exclude=True, nodes=nodes) for name in "cg")
+    cpu.nodes, gpu.nodes, gpu.bad_nodes = ["cpu1"], ["gpu1"], {"gpu1"}
+    gpu.refuses_hopeless_jobs = False
+    for world in cpu, gpu:
+        world.fleet.scale(1)
+    Site(cpu, gpu).run(10)
+    gpu.bad_nodes = set()
+    Site(cpu, gpu).run(3700, 10)
+    assert len(gpu.running) == 1
+
+
+@pytest.mark.parametrize("trouble", ["prologue_fails", "unreachable"])
+def test_frequent_stalls_do_not_hide_jobs_that_cannot_work(trouble):
+    world = World(queue_wait=100)
+    setattr(world, trouble, True)
+    world.fleet.scale(1)
+    for _ in range(30):
+        world.run(40, 2)
+        world.now += 20
+        world.fleet.stalled(20, world.now)
+    assert world.fleet.summary().stopped
