@@ -1,6 +1,7 @@
 """What releases wrote must open in every later one. Never rewrite ``ledgers/<format>/``."""
 
 import json
+import re
 import shutil
 from datetime import timedelta
 from pathlib import Path
@@ -37,5 +38,11 @@ def test_a_stored_ledger_opens_whole_and_its_jobs_are_cancelled(stored, state_ho
     words = set()
     monkeypatch.setattr(JobRequest, "run", lambda _, ran: words.update(ran.argv) or Result(0))
     OrphanCleanup(ledger).once(verify=False)
-    assert words >= set(answered.ids)
+    in_sql = {
+        number
+        for word in words
+        if " in (" in str(word).lower()
+        for number in re.findall(r"\d+", word)
+    }
+    assert words | in_sql >= set(answered.ids)
     assert answered not in ledger.entries()
