@@ -28,6 +28,7 @@ def pytest_collection_modifyitems(config, items):
 def state_home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("state")
     monkeypatch.setenv("XDG_STATE_HOME", str(home))
+    monkeypatch.delenv("SCRATCH", raising=False)
     with dask.config.set(jobqueue={}):
         yield home / "jobqueue"
 

@@ -1,4 +1,4 @@
-"""Parks 2 GiB and brings it back, and prints what that costs the owner: ``parking.py MIB_EACH``."""
+"""What the store costs, beside plain writes to the same disk: ``parking.py COUNT MIB_EACH``."""
 
 import asyncio
 import json
@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import numpy
 import psutil
@@ -15,11 +16,10 @@ from jobqueue_core import make_cluster
 from jobqueue_core.testing import wait_until
 
 MIB = 2**20
-TOTAL = 2048 * MIB
 
 
 def make(seed, size):
-    return numpy.random.default_rng(seed).integers(256, size=size, dtype="uint8")
+    return numpy.full(size, seed % 251, dtype="uint8")
 
 
 def checksum(array):
@@ -36,28 +36,40 @@ async def watch(worst):
         worst["growth_mib"] = max(worst["growth_mib"], (process.memory_info().rss - before) / MIB)
 
 
-def measure(size):
-    options = {"cores": 2, "memory": "12GiB", "park_limit": "3GiB", "n_workers": 2}
-    with make_cluster("local", **options) as cluster, Client(cluster) as client:
-        arrays = client.map(make, range(TOTAL // size), size=size)
+def write_directly(path, count, size):
+    data, start = make(1, size), time.perf_counter()
+    with path.open("wb") as file:
+        file.writelines([data] * count)
+        file.flush()
+        os.fsync(file.fileno())
+    seconds = time.perf_counter() - start
+    path.unlink()
+    return seconds
+
+
+def measure(folder, count, size):
+    with make_cluster("local", memory="12GiB", n_workers=2) as cluster, Client(cluster) as client:
+        client.wait_for_workers(2)
+        arrays = client.map(make, range(count), size=size)  # Too cheap to be insured.
         wait(arrays)
-        before = client.gather(client.map(checksum, arrays, pure=False))
-        figures = {"stall": 0, "growth_mib": 0}
+        figures = {"direct": write_directly(folder / "direct", count, size)}
+        figures |= {"stall": 0, "growth_mib": 0}
         cluster.loop.add_callback(watch, figures)
         start = time.perf_counter()
         cluster.scale(0)
-        wait_until(lambda: not cluster.scheduler_info["workers"], 600)
-        figures["park"] = time.perf_counter() - start
+        wait_until(lambda: not cluster.scheduler.workers, 600)
+        figures = figures | {"park": time.perf_counter() - start}
         assert all(array.status == "finished" for array in arrays)
         cluster.scale(2)
         client.wait_for_workers(2)
         start = time.perf_counter()
-        assert client.gather(client.map(checksum, arrays, pure=False)) == before
+        sums = client.gather(client.map(checksum, arrays))
+        assert sums == [seed % 251 * size for seed in range(count)]
         return figures | {"fetch": time.perf_counter() - start}
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["XDG_STATE_HOME"] = folder
-        figures = measure(int(float(sys.argv[1]) * MIB))
+        os.environ["XDG_STATE_HOME"] = os.environ["SCRATCH"] = folder
+        figures = measure(Path(folder), int(sys.argv[1]), int(float(sys.argv[2]) * MIB))
         print(json.dumps({name: round(value, 2) for name, value in figures.items()}))

@@ -78,7 +78,9 @@ for module in pkgutil.walk_packages(jobqueue_core.__path__, "jobqueue_core."):
     print(importlib.import_module(module.name).__name__)
 """
     imported = run_without([*names, "distributed.versions:get_versions"], code).stdout
-    assert {"jobqueue_core.results.wire", "jobqueue_core.on_nodes.users_code"} < {*imported.split()}
+    assert {"jobqueue_core.results.in_workers.records", "jobqueue_core.on_nodes.users_code"} < {
+        *imported.split()
+    }
 
 
 def test_a_cluster_computes_and_closes_without_the_names_that_parking_needs():

@@ -82,7 +82,7 @@ class World:
         self.faults = []
         """What befalls the next requests, one each."""
         self.down = False
-        self.busy = True
+        self.busy, self.shuffling = True, False
         self.keeps_history = True
         self.job_limit = self.array_limit = 10**9
         self.capacity = None
@@ -141,7 +141,8 @@ class World:
         end = self.now + seconds
         while self.now < end:
             parking = float(self.parks) or None
-            demand = Demand(busy=self.busy, parking_seconds=parking, unparkable=self.unparkable)
+            needs = {"unparkable": self.unparkable, "shuffling": self.shuffling}
+            demand = Demand(busy=self.busy, parking_seconds=parking, **needs)
             self.fleet.demand(demand, self.now)
             self._read_status_files()
             silent = {j.key: j.frozen_at for j in self.running if j.frozen_at is not None}

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -87,10 +89,15 @@ class JobRequest:
         except _WouldRun as stopped:
             return stopped.command
 
-    @property
+    @functools.cached_property
     def park_folder(self) -> Path:
         """Where the cluster parks results, if this is its first pool."""
-        parent = self.settings.cluster.park_directory or state_home() / "parked"
+        scratch = Path(os.environ.get("SCRATCH", ""))
+        has_scratch = (
+            scratch.is_absolute() and os.path.isdir(scratch) and os.access(scratch, os.W_OK)
+        )
+        default = scratch if has_scratch else state_home() / "parked"
+        parent = self.settings.cluster.park_directory or default
         return parent / f"jobqueue-{self.pool_id}-parked"
 
     def log_path(self, key: str) -> Path:

@@ -158,7 +158,10 @@ class Pool:
             if self._files:
                 ending = self._files.run(lambda: self._guard.end(jobs_left=jobs_left))
                 try:
-                    await asyncio.wait_for(ending, _TO_REMOVE_FILES)
+                    if not await asyncio.wait_for(ending, _TO_REMOVE_FILES):
+                        words = f"Cannot remove {self.template.park_folder}. It is tried again for"
+                        words += f" {WATCHDOG_HOURS} hours, and later by `jobqueue cleanup`."
+                        log(logging.WARNING, words)
                 except asyncio.TimeoutError:
                     self._guard.leave_to_watchdog()
                 self._files.close()

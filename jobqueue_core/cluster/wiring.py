@@ -53,6 +53,7 @@ class Wiring(contextlib.ExitStack):
             self._address,
             warn,
             jobs_are_wanted=lambda: any(pool.target for pool in pools),
+            jobs_are_leaving=lambda: any(pool.fleet.has_leaving_jobs for pool in pools),
         )
         self.enter_context(self.results)
         self.waiting = Waiting(pools, self.tasks.workload, warn)
@@ -61,6 +62,7 @@ class Wiring(contextlib.ExitStack):
         setup, scheduler, features = self._setup, self._scheduler, self._features
         await protect_connections(scheduler, features, self)
         await prepare_for_workers(scheduler, features, self._warn)
+        await self.results.start()
         await setup.bill.start(scheduler, features)
         context = ClusterContext(
             scheduler=scheduler,
@@ -86,7 +88,7 @@ class Wiring(contextlib.ExitStack):
     def _review(self) -> None:
         group.review_shares(self._setup.pools)
         self.tasks.blame.review()
-        self.results.review()
+        self.results.review(self.tasks.workload)
         self.waiting.review()
         self._setup.bill.review(self._name)
 

@@ -190,7 +190,8 @@ class Owner:
     async def _use(self) -> tuple[bool, int]:
         workload = self._served.workload
         is_in_use = workload.has_clients or workload.busy() or self._served.somebody_waits()
-        return is_in_use, workload.arrivals
+        # Published results are parked, and outside a scheduler_job they cost nothing.
+        return is_in_use or (workload.has_tasks and not self._job), workload.arrivals
 
     def _explain_refusals(self) -> None:
         """Some sites answer a node's questions, and refuse only its submissions."""

@@ -309,6 +309,10 @@ class Fleet:
         """The keys of those that have workers."""
         return [job.key for job in self._table.in_phase(*HAS_WORKERS)]
 
+    @property
+    def has_leaving_jobs(self) -> bool:
+        return self._scaler.has_leaving_jobs
+
     @_atomic
     def suspended_jobs(self) -> list[str]:
         """The keys of those that the site has stopped for a while."""

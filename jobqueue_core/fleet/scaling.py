@@ -36,6 +36,8 @@ class Demand:
     """How long it would take to park all results. None if there is no room for them."""
     unparkable: str = ""
     """What the workers hold that would be lost without them, in words. Empty if nothing."""
+    shuffling: bool = False
+    """Whether a shuffle would start again if a job left."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +87,7 @@ class Scaler:
         """Since when fewer jobs have started than are wanted."""
         self._most_queued: float = math.inf
         self._leave_first: Sequence[str] = ()
-        self._unparkable = ""
+        self._unparkable, self._shuffling = "", False
         self.reset()
 
     def reset(self) -> None:
@@ -125,7 +127,7 @@ class Scaler:
         )
 
     def demand(self, demand: Demand, now: float) -> None:
-        self._unparkable = demand.unparkable
+        self._unparkable, self._shuffling = demand.unparkable, demand.shuffling
         if demand.busy:
             self._not_renewed, self._idle_since = 0, None
             self._outbox.all_clear("idle")
@@ -144,6 +146,14 @@ class Scaler:
     def missing(self) -> int:
         """How many more jobs are wanted. Below zero, there are too many."""
         return self.wanted - self._table.count(*COUNTED)
+
+    @property
+    def has_leaving_jobs(self) -> bool:
+        """Whether any that has workers is to go soon."""
+        table = self._table
+        return bool(table.count(Phase.EXPIRING, Phase.DRAINING)) or (
+            table.count(*HAS_WORKERS) > self.target
+        )
 
     @property
     def viable_jobs(self) -> int:
@@ -253,7 +263,7 @@ class Scaler:
 
     def _drain_surplus(self, now: float) -> None:
         surplus = self._table.count(*HAS_WORKERS) - self.target
-        if surplus <= 0:
+        if surplus <= 0 or (self._shuffling and self.target):
             return
         rank = {key: place for place, key in enumerate(self._leave_first)}
         working = self._table.in_phase(Phase.WORKING)

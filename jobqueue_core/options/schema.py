@@ -24,7 +24,6 @@ from jobqueue_core.options.units import SMALLEST_MEMORY
 
 STOCK_WORKER = "distributed.cli.dask_worker"
 # Modest, since a home has a quota.
-_PARK_LIMIT = Bytes(2 * 2**30)
 _NO_GPUS = Gpus(0)
 # The "submit" of "flux submit": a plain word right after the program.
 _SUBCOMMAND = re.compile(r"[a-z]+([-_][a-z]+)*")
@@ -284,11 +283,12 @@ class ClusterOptions:
     in_allocation: Annotated[bool, "Use the nodes of the job that this process is in."] = False
     park_directory: Annotated[
         Path | None,
-        "Folder on this host where results wait between jobs. Unset, `~/.local/state/jobqueue`.",
+        "Folder where results are kept. Unset, `$SCRATCH`, or else `~/.local/state/jobqueue`.",
     ] = None
     park_limit: Annotated[
-        Literal[0] | Bytes, "Most bytes of results to keep there. `0` turns parking off."
-    ] = _PARK_LIMIT
+        Literal[0] | Bytes | None,
+        "Most bytes to keep there. Unset, half of the free space. `0` turns parking off.",
+    ] = None
     idle_limit: Annotated[
         timedelta, "How long an idle cluster keeps its jobs. An unused detached one ends then."
     ] = timedelta(hours=12)

@@ -5,12 +5,11 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
-import shutil
 from collections.abc import Callable
 
 from jobqueue_core.batch.template import JobTemplate
 from jobqueue_core.errors import JobqueueError
-from jobqueue_core.host.folder import make_private_folder
+from jobqueue_core.host.folder import make_private_folder, remove_tree
 from jobqueue_core.jobscript.script import Contact
 from jobqueue_core.recovery import log_index
 from jobqueue_core.recovery.ledger import Ledger
@@ -52,18 +51,22 @@ class CleanupGuard:
         atexit.register(self._at_exit)  # After distributed's handlers, so that it runs before them.
         return client
 
-    def end(self, *, jobs_left: bool) -> None:
-        """Remove the files, or leave them and any jobs to the watchdog."""
+    def end(self, *, jobs_left: bool) -> bool:
+        """Remove the files, or leave them and any jobs to the watchdog.
+
+        Returns whether the parked results are gone.
+        """
         atexit.unregister(self._at_exit)
         revoked = self._template.folder.revoke_all()
-        shutil.rmtree(self._template.park_folder, ignore_errors=True)
-        if self._watchdog and (jobs_left or not revoked):
+        removed = remove_tree(self._template.park_folder)
+        if self._watchdog and (jobs_left or not (revoked and removed)):
             self._watchdog.release()
-            return
+            return removed
         if self._watchdog:
             self._watchdog.stand_down()
         self._ledger.remove()
         self._template.folder.remove_if_empty()
+        return removed
 
     def leave_to_watchdog(self) -> None:
         """End without touching a file. This one call does not block."""
@@ -83,13 +86,14 @@ class CleanupGuard:
             self.leave_to_watchdog()
 
     def _make_park_folder(self) -> None:
-        folder = self._template.park_folder
-        if self._template.settings.cluster.park_limit:
+        folder, options = self._template.park_folder, self._template.settings.cluster
+        if options.park_limit != 0:
             try:
                 folder.parent.mkdir(parents=True, exist_ok=True)
                 make_private_folder(folder)
             except OSError as error:
-                raise JobqueueError(f"Cannot use park_directory: {error}.") from error
+                if options.park_directory:  # Otherwise the first write tries again, and tells.
+                    raise JobqueueError(f"Cannot use park_directory: {error}.") from error
 
     def _at_exit(self) -> None:
         if os.getpid() == self._owner and not self._close_cluster():

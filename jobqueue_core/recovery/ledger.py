@@ -154,7 +154,10 @@ class Ledger:
             if may_pass(error):
                 raise JobqueueError(f"The ledger {self.path} cannot be read: {error}") from error
         plugins = Plugins(facts["scheduler"], passed_in)
-        settings = plugins.schema().resolve([layer(facts["options"], str(self.path))], {})
+        # Where none is written down it is this one, whatever $SCRATCH says today.
+        parked = facts["options"].get("park_directory") or str(state_home() / "parked")
+        options = facts["options"] | {"park_directory": parked}
+        settings = plugins.schema().resolve([layer(options, str(self.path))], {})
         return request_for(self.path.name, plugins, settings)
 
     def write(self, tag: str, size: int, ids: Sequence[str] = ()) -> None:
@@ -193,7 +196,7 @@ def _options_to_keep(request: JobRequest) -> dict[str, Any]:
         # As the plugins adjusted them, which is how they reached the batch scheduler.
         **{name: getattr(job, name, value) for name, value in asked.items()},
         **dataclasses.asdict(settings.commands),
-        "park_directory": settings.cluster.park_directory,
+        "park_directory": request.park_folder.parent,
         **{name: value for name, value in vars(job.options).items() if name not in in_core},
         "job_name": job.name,
         "shared_temp_directory": request.folder.path.parent,

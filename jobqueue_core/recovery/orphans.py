@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import shutil
 import signal
 import time
 import weakref
@@ -13,6 +12,7 @@ from jobqueue_core.batch.client import BatchClient
 from jobqueue_core.errors import JobqueueError, may_pass
 from jobqueue_core.fleet import UNCHECKED_CANCEL_ATTEMPTS, Cancel, Rejected, ids_in
 from jobqueue_core.host.executor import SerialExecutor
+from jobqueue_core.host.folder import remove_tree
 from jobqueue_core.model import Failure
 from jobqueue_core.recovery.ledger import Entry, Ledger
 
@@ -102,8 +102,7 @@ class OrphanCleanup:
 
     def _remove_files(self) -> bool:
         revoked = self._folder.revoke_all()
-        shutil.rmtree(self._parked, ignore_errors=True)
-        return revoked
+        return remove_tree(self._parked) and revoked
 
     def _cancel(self, ids: tuple[str, ...]) -> bool:
         problem = self._client.cancel(Cancel(ids))

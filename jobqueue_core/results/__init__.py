@@ -1,9 +1,12 @@
-"""Keeps results when their jobs leave.
+"""Keeps results when their jobs leave or die. Files are the lasting copy, and workers are caches.
 
-A fleet decides when a job must go, and `Departures` carries that out. The job's workers get no new
-tasks, and finish those that run. Their results then move to other workers, or are *parked* in files
-from which workers and clients read them later. What is lost all the same is reported once, with
-its cause. `Results` holds the parts that all pools share.
+There is one store, a folder that workers write and read themselves. A result is *parked* in it
+for one of two reasons: as insurance, because it would cost much to make again, or because its job
+must leave and no other worker can take it. A shuffle that a leaving job would restart goes through
+the same folder. What is lost all the same is reported once, with its cause.
+
+A fleet decides when a job must go, and `Departures` carries that out. `Results` holds the parts
+that all pools share. The modules in ``in_workers/`` are sent to the workers as text.
 """
 
 from jobqueue_core.results.departures import Departures

@@ -17,7 +17,7 @@ from jobqueue_core.tasks import Tasks
 
 # Seconds between two rounds of saving results, while the tasks of a threatened job still run.
 _BETWEEN_SAVES = 1
-_WHAT_TO_SET = "Raise park_limit=, with a park_directory= that has the room."
+_WHAT_TO_SET = "Choose a park_directory= that has the room, or raise park_limit=."
 
 
 class Departures:

@@ -12,11 +12,17 @@ from jobqueue_core import logs
 from jobqueue_core.batch.request import JobRequest
 from jobqueue_core.dask_features import Features
 from jobqueue_core.fleet import Demand
+from jobqueue_core.on_nodes import add_worker_plugin
+from jobqueue_core.results import in_workers
 from jobqueue_core.results.drainer import Drainer
+from jobqueue_core.results.in_workers.plugin import ACTOR_CALLS
+from jobqueue_core.results.insurance import INSURING, Insurance
 from jobqueue_core.results.losses import Losses, is_not_about_a_loss
-from jobqueue_core.results.park_store import ParkStore
 from jobqueue_core.results.parking import PARKING, Parking
 from jobqueue_core.results.pausing import PAUSING, PausingControl, WorkerControl
+from jobqueue_core.results.serving import Serving
+from jobqueue_core.results.shuffles import SHUFFLING, Shuffles
+from jobqueue_core.results.store import Store
 from jobqueue_core.tasks import Workload
 
 
@@ -31,28 +37,61 @@ class Results(contextlib.ExitStack):
         address: str,
         warn: Callable[[str], None],
         jobs_are_wanted: Callable[[], bool],
+        jobs_are_leaving: Callable[[], bool],
     ) -> None:
         """``address`` is the one at which workers reach the Dask scheduler."""
         super().__init__()
         self.warn, self.jobs_are_wanted = warn, jobs_are_wanted
         self._losses = losses = Losses(scheduler, warn)
         limit = first_pool.settings.cluster.park_limit
-        self._store = store = ParkStore(first_pool.park_folder, limit, warn)
+        self._scheduler, self._address, self._actor_calls = scheduler, address, 0
+        self._store = store = Store(first_pool.park_folder, limit, warn)
         self.callback(store.close)
-        self.parking = Parking(scheduler, address, store, losses, is_possible=features.has(PARKING))
+        self._is_possible = features.has(PARKING)
+        off = "" if self._is_possible else "this version of Dask does not allow parking"
+        off = "park_limit=0 turns parking off" if limit == 0 else off
+        self.parking = parking = Parking(scheduler, address, store, off)
+        self._insurance = self._shuffles = None
+        if not off:
+            Serving(scheduler, store, parking, losses)
+        if not off and features.has(INSURING):
+            self._insurance = insurance = Insurance(scheduler, store, parking)
+            self.callback(insurance.stop)
+            if features.has(SHUFFLING):
+                self._shuffles = Shuffles(
+                    scheduler, store, parking, insurance.insist, jobs_are_leaving
+                )
         control = (PausingControl if features.has(PAUSING) else WorkerControl)(scheduler)
         self.drainer = Drainer(scheduler, control, self.parking, losses)
         for keep in (self.drainer.is_worth_logging, is_not_about_a_loss):
             self.enter_context(logs.filtered("distributed.scheduler", keep))
 
+    async def start(self) -> None:
+        """Before any worker has joined."""
+        if self._is_possible:
+            source = in_workers.source(
+                folder=str(self._store.folder),
+                secret=self._store.files.secret,
+                address=self._address,
+                shuffles=self._shuffles is not None,
+            )
+            await add_worker_plugin(self._scheduler, "jobqueue-store", source, "StorePlugin")
+
     @property
     def parked(self) -> tuple[int, int]:
         """How many results are on disk, and in how many bytes."""
-        return len(self._store.file_of), self._store.used
+        return len(self._store.place_of), self._store.used
 
-    def review(self) -> None:
+    def review(self, workload: Workload) -> None:
         """Call it a few times a second."""
         self._losses.report()
+        self._store.review()
+        if self._insurance:
+            self._insurance.review()
+        with_actors = (ws for ws in self._scheduler.workers.values() if ws.actors)
+        calls = sum(ws.metrics.get(ACTOR_CALLS, 0) for ws in with_actors)
+        workload.arrivals += calls > self._actor_calls
+        self._actor_calls = calls
 
     def demand(self, workload: Workload, *, busy: bool) -> Demand:
         obstacle, unparkable = self.parking.obstacle(), ""
@@ -66,4 +105,5 @@ class Results(contextlib.ExitStack):
             longest_task=workload.longest_task(),
             parking_seconds=None if obstacle else self.parking.seconds_needed(),
             unparkable=unparkable,
+            shuffling=busy and bool(self._shuffles and self._shuffles.any_in_workers),
         )

@@ -27,10 +27,7 @@ COUNTING_ATTEMPTS = Feature(
 
 _ATTEMPTS = 3
 _SHUFFLE = "A job reached its walltime during a P2P shuffle or rechunk"
-_SHUFFLE_ADVICE = (
-    "Raise walltime=, or use the method that keeps its progress, by starting your program with\n"
-    '    dask.config.set({"dataframe.shuffle.method": "tasks", "array.rechunk.method": "tasks"})'
-)
+_SHUFFLE_ADVICE = "Raise walltime=, or give it a park_directory= with room for its pieces."
 
 
 class Walltimes:
@@ -66,7 +63,8 @@ class Walltimes:
             # Jobs that ran together leave one after another, which counts as one attempt.
             if leaving.isdisjoint(self._generation.get(barrier, ())):
                 self._generation[barrier] = set(self._scheduler.workers)
-                if self._add_attempt(barrier) < _ATTEMPTS:
+                # After the first, it runs through files. So it is here again only if it cannot.
+                if 1 < self._add_attempt(barrier) < _ATTEMPTS:
                     again = f"so all of it starts again, for {_ATTEMPTS} attempts at most"
                     self._warn(f"{_SHUFFLE}, {again}. {_SHUFFLE_ADVICE}")
             if self._times_cut_short[barrier] >= _ATTEMPTS:  # Each pool in it is to stop.

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import itertools
 import pickle
+import time
 import uuid
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -240,10 +241,12 @@ class QueueWorkload(Workload):
                 # A client fills in its timeout for connecting, which is no measure for a queue.
                 default = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
                 self._waiting_scatters += 1
+                began = time.monotonic()
                 try:
                     await wait(None if message["timeout"] == default else message["timeout"])
                 finally:
                     self._waiting_scatters -= 1
+                message["timeout"] -= time.monotonic() - began
             return await scatter(**message)
 
         self._scheduler.handlers["scatter"] = handler

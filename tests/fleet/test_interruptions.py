@@ -272,3 +272,15 @@ def test_under_gang_scheduling_a_job_gets_to_run_for_many_turns(turn):
             job.interruption = job.frozen_at = None
     assert max(job.results for job in world.running) >= 8 * turn
     assert world.fleet.summary().stop_reason is None
+
+
+@pytest.mark.parametrize(("target", "left"), [(2, 3), (0, 0)])
+def test_scaling_down_waits_for_a_shuffle_unless_it_is_to_zero(target, left):
+    world = busy_site(3, seconds=100)
+    world.shuffling = True
+    world.fleet.scale(target)
+    world.run(60)
+    assert (len(world.running), world.fleet.has_leaving_jobs) == (left, left > 0)
+    world.shuffling = False
+    world.run(60)
+    assert len(world.running) == target

@@ -43,7 +43,7 @@ def test_data_whose_only_copies_are_within_the_job_survives(start, tmp_path):
         Event(f"began {number}").set()
         Event("go").wait()
 
-    cluster = start(cores=2, memory="2GiB", n_workers=2)
+    cluster = start(cores=2, memory="2GiB", n_workers=2, park_limit=0)
     with Client(cluster) as client:
         client.wait_for_workers(2)
         data = client.scatter("scattered", hash=False)

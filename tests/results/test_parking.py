@@ -4,37 +4,24 @@ import errno
 import os
 import signal
 import stat
+import time
+import urllib.request
+from concurrent.futures import CancelledError
 
 import dask.array
 import numpy
 import pytest
 from distributed import Client, Event, wait
+from parked import MIB, counting, failing_writes, files_in, give_up_jobs, is_parked
 
 from jobqueue_core import ConfigError, JobFailedError, JobqueueError, make_cluster
-from jobqueue_core.results.parked_file import ParkedFile
+from jobqueue_core.results.in_workers.records import Files
 from jobqueue_core.testing import wait_until
-
-MIB = 2**20
-
-
-def files_in(folder):
-    return sorted(path for path in folder.rglob("*") if path.is_file())
-
-
-def give_up_jobs(cluster):
-    cluster.scale(0)
-    wait_until(lambda: all(job.ended_at for job in cluster.jobs))
 
 
 @pytest.fixture
 def counted(tmp_path):
-    def counted(number, size=1):
-        with (tmp_path / "runs").open("a") as runs:
-            runs.write(f"{number}\n")
-        return numpy.full(size, number, dtype="uint8")
-
-    counted.runs = lambda: sorted(map(int, (tmp_path / "runs").read_text().split()))
-    return counted
+    return counting(tmp_path)
 
 
 @pytest.mark.parametrize("security", [None, False])
@@ -73,7 +60,8 @@ def test_a_damaged_file_is_a_warning_and_a_recomputation(start, tmp_path, counte
     with Client(cluster) as client:
         wait(futures := client.map(counted, range(5), sizes))
         give_up_jobs(cluster)
-        small, changed, cut, removed, _ = files_in(tmp_path / "park")
+        by_size = sorted(files_in(tmp_path / "park"), key=os.path.getsize)
+        small, changed, cut, removed, _ = by_size
         for file in (small, changed):
             file.write_bytes(file.read_bytes()[:-20] + b"\xff" * 20)
         os.truncate(cut, 5 * MIB)
@@ -100,21 +88,16 @@ def test_a_file_that_cannot_be_read_just_now_is_asked_for_again(start, counted, 
     with Client(cluster) as client:
         wait(future := client.submit(counted, 7))
         give_up_jobs(cluster)
-        monkeypatch.setattr(ParkedFile, "read", failing(ParkedFile.read))
+        monkeypatch.setattr(Files, "read", failing(Files.read))
         failures += [errno.EMFILE, errno.ESTALE]
         assert (future.result()[0], failures, counted.runs()) == (7, [], [7])
 
 
-def test_a_full_disk_is_a_warning_and_a_recomputation(
-    start, tmp_path, counted, caplog, monkeypatch
-):
-    def no_space(file, piece):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    monkeypatch.setattr(ParkedFile, "append", no_space)
+def test_a_full_disk_is_a_warning_and_a_recomputation(start, counted, caplog):
     cluster = start(n_workers=1)
     with Client(cluster) as client:
         wait(future := client.submit(counted, 7))
+        client.run(failing_writes(errno.ENOSPC))
         give_up_jobs(cluster)
         wait_until(lambda: "No space left on device" in caplog.text)
         cluster.scale(1)
@@ -196,10 +179,7 @@ def test_a_warning_signal_saves_results_while_a_task_still_runs(start, counted):
         blocked = client.submit(block)
         assert Event("began").wait(60)
         os.killpg(int(cluster.jobs[0].id), signal.SIGUSR2)
-        plugins, result = cluster.scheduler.plugins, cluster.scheduler.tasks[future.key]
-        wait_until(
-            lambda: "jobqueue-parking" in plugins and plugins["jobqueue-parking"].has(result)
-        )
+        wait_until(lambda: is_parked(cluster, future))
         assert not blocked.done()
         os.killpg(int(cluster.jobs[0].id), signal.SIGKILL)
         wait_until(lambda: not cluster.scheduler_info["workers"])
@@ -214,3 +194,105 @@ def test_bad_settings_are_named(tmp_path):
         make_cluster("local", park_limit=-1)
     with pytest.raises(ConfigError, match="idle_limit"):
         make_cluster("local", idle_limit=0)
+
+
+def test_nodes_that_do_not_see_the_folder_go_through_the_owner(start, counted):
+    def hide_folder(dask_worker):
+        dask_worker.plugins["jobqueue-store"]._files.folder = "/not/mounted"
+
+    cluster = start(n_workers=1)
+    with Client(cluster) as client:
+        wait(futures := client.map(counted, [1, 2], [100, 9 * MIB]))
+        client.run(hide_folder)
+        give_up_jobs(cluster)
+        cluster.scale(1)
+        client.wait_for_workers(1)
+        client.run(hide_folder)
+        assert client.gather(client.map(numpy.sum, futures)) == [100, 18 * MIB]
+    assert counted.runs() == [1, 2]
+
+
+def test_lost_scattered_data_fails_only_itself_and_its_dependents(start, tmp_path):
+    cluster = start(n_workers=1, park_directory=tmp_path / "park")
+    with Client(cluster) as client:
+        scattered = client.scatter(numpy.ones(5))
+        give_up_jobs(cluster)
+        (file,) = files_in(tmp_path / "park")
+        file.unlink()
+        dependent = client.submit(numpy.sum, scattered)
+        cluster.scale(1)
+        with pytest.raises(CancelledError):
+            dependent.result()
+        assert client.gather(client.map(abs, [-1, -2])) == [1, 2]
+    assert len(cluster.jobs) == 2
+
+
+def test_objects_that_dask_takes_for_small_are_read_one_by_one(start, tmp_path):
+    class Plain:
+        def __init__(self, number):
+            self.data = bytes([number]) * 2_000_000
+
+    cluster = start(n_workers=1, park_directory=tmp_path / "park")
+    with Client(cluster) as client:
+        wait(futures := client.map(Plain, range(12)))
+        give_up_jobs(cluster)
+        assert [round(file.stat().st_size / 1e6) for file in files_in(tmp_path / "park")] == [
+            2
+        ] * 12
+        assert futures[7].result().data[-1] == 7
+
+
+def test_the_dashboard_shows_a_parked_task(start):
+    cluster = start(n_workers=1)
+    with Client(cluster) as client:
+        wait(future := client.submit(abs, -1, key="mine"))
+        give_up_jobs(cluster)
+        page = cluster.dashboard_link.replace("/status", f"/info/task/{future.key}.html")
+        with urllib.request.urlopen(page) as answer:
+            assert "parked on disk" in answer.read().decode()
+
+
+def test_scatter_waits_for_its_timeout_only_once(start, monkeypatch):
+    cluster = start(job_script_prologue="sleep 600", n_workers=1)
+    with Client(cluster) as client:
+        began = time.monotonic()
+        with pytest.raises(TimeoutError):
+            client.scatter(5, timeout=6)
+        assert 6 <= time.monotonic() - began < 12
+
+
+def test_an_actor_that_is_called_keeps_its_job(start):
+    class Counter:
+        def add(self):
+            return 1
+
+    cluster = start(n_workers=1, idle_limit="3s")
+    with Client(cluster) as client:
+        actor, end = client.submit(Counter, actor=True).result(), time.monotonic() + 7
+        wait_until(lambda: actor.add().result() and time.monotonic() > end)
+        assert [job.ended_at for job in cluster.jobs] == [None]
+
+
+def test_the_default_folder_is_on_scratch_and_a_purge_of_it_is_survived(
+    start, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("SCRATCH", str(tmp_path))
+    cluster = start(n_workers=1)
+    with Client(cluster) as client:
+        (folder,) = tmp_path.glob("*-parked")
+        folder.rmdir()
+        scattered = client.scatter(5)
+        give_up_jobs(cluster)
+        assert (scattered.result(), stat.S_IMODE(folder.stat().st_mode)) == (5, 0o700)
+    cluster.close()
+    assert not folder.exists()
+
+
+def test_a_folder_that_cannot_be_removed_is_named_and_removed_later(
+    start, tmp_path, monkeypatch, caplog, state_home
+):
+    cluster = start(park_directory=tmp_path / "park")
+    monkeypatch.setattr("shutil.rmtree", lambda *_, **__: None)  # But not in the watchdog.
+    cluster.close()
+    assert f"Cannot remove {tmp_path}/park/" in caplog.text
+    wait_until(lambda: not [*tmp_path.glob("park/*"), *state_home.glob("ledger/*")])

@@ -30,20 +30,6 @@ def test_a_task_that_no_job_outlives_is_failed_whichever_pools_it_ran_in(start, 
     assert caplog.text.count("starts again elsewhere") == 2
 
 
-def test_a_shuffle_that_no_job_outlives_stops_the_cluster(start, caplog):
-    def read_slowly(block):
-        time.sleep(0.5)
-        return block
-
-    rows = dask.array.ones((200, 200), chunks=(1, 200)).map_blocks(read_slowly, dtype=float)
-    # With no limit on their size, Dask would join the rows before it shuffles them.
-    columns = rows.rechunk((200, 1), method="p2p", block_size_limit=1)
-    cluster = start(walltime="12s", drain_margin="4s", n_workers=1)
-    with Client(cluster), pytest.raises(JobFailedError, match=r"(?s)P2P.* 3 times.*rechunk.method"):
-        columns.sum().compute()
-    assert caplog.text.count("so all of it starts again") == 2
-
-
 def test_three_generations_without_progress_stop_the_cluster(start, caplog):
     cluster = start(walltime="12s", drain_margin="4s", park_limit=0, overlap=False, n_workers=1)
     with Client(cluster) as client:

@@ -1,0 +1,82 @@
+"""What the store costs when no job leaves, in seconds, on the Slurm test bed.
+
+``undisturbed.py insurance`` compares with ``park_limit=0``. ``undisturbed.py shuffles`` compares
+with dask-jobqueue under TLS, and needs pandas and pyarrow.
+"""
+
+import json
+import logging
+import os
+import statistics
+import sys
+import tempfile
+import time
+import zlib
+
+import dask.array
+import dask.datasets
+import numpy
+from dask_jobqueue import SLURMCluster
+from distributed import Client, wait
+
+from jobqueue_core import make_cluster
+
+JOB = {"cores": 1, "memory": "6GiB", "walltime": "01:00:00"}
+ROUNDS = 5
+
+
+def costly(seed):
+    """About a fifth of a second, for as many bytes as are just worth insuring."""
+    data = numpy.random.default_rng(seed).bytes(2**20)
+    for _ in range(8):
+        zlib.compress(data)
+    return data
+
+
+def insurance(client, seed):
+    wait(client.map(costly, range(1000 * seed, 1000 * seed + 120)))
+
+
+def rechunk(client, seed):
+    rows = dask.array.random.default_rng(seed).random((8000, 8000), chunks=(100, -1))
+    rows.rechunk((-1, 100), method="p2p", block_size_limit=1).sum().compute()
+
+
+def merge(client, seed):
+    span = {"end": "2000-02-10", "dtypes": {"id": int, "x": float}}
+    left, right = (dask.datasets.timeseries(seed=seed + n, **span).reset_index() for n in (0, 99))
+    left.merge(right, on="timestamp", shuffle_method="p2p").x_x.sum().compute()
+
+
+def measure(works, contenders):
+    """The contenders take turns, since the machine's speed drifts."""
+    clients = {who: Client(cluster, set_as_default=False) for who, cluster in contenders.items()}
+    seconds = {(work.__name__, who): [] for work in works for who in clients}
+    for client in clients.values():
+        client.cluster.scale(2)
+        client.wait_for_workers(2)
+    for seed in range(ROUNDS + 1):
+        for work in works:
+            for who in sorted(clients, reverse=seed % 2):
+                with clients[who].as_current(), dask.config.set(scheduler=clients[who]):
+                    start = time.perf_counter()
+                    work(clients[who], seed)
+                    seconds[work.__name__, who].append(round(time.perf_counter() - start, 2))
+    for (work, who), (_, *times) in seconds.items():  # The first has the imports.
+        print(json.dumps({work: who, "median": statistics.median(times), "all": times}))
+    for client in clients.values():
+        client.close()
+
+
+if __name__ == "__main__":
+    logging.getLogger("distributed").setLevel(logging.ERROR)
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        os.environ["XDG_STATE_HOME"] = folder
+        if sys.argv[1] == "insurance":
+            works, other = [insurance], make_cluster("slurm", park_limit=0, **JOB)
+        else:
+            works = [rechunk, merge]
+            other = SLURMCluster(security=True, protocol="tls", shared_temp_directory=folder, **JOB)
+        with other, make_cluster("slurm", **JOB) as ours:
+            measure(works, {"jobqueue": ours, "baseline": other})

@@ -1,0 +1,133 @@
+"""Lets a worker write and read the store: by itself if it sees the folder, or through the owner."""
+
+import asyncio
+import contextvars
+import os
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, ClassVar
+
+import distributed
+from distributed import WorkerPlugin
+
+from jobqueue_core.results.in_workers.records import Files, patiently, unpacked
+from jobqueue_core.results.in_workers.shuffling import FileShuffles
+from jobqueue_core.results.in_workers.writing import write_results
+
+ACTOR_CALLS = "jobqueue_actor_calls"
+# The owner holds this much at a time, and encrypting it takes its event loop some milliseconds.
+_PIECE_BYTES = 2**22
+_THREADS = 4
+
+
+class NodeFiles(Files):
+    """The folder as a node reaches it."""
+
+    def __init__(self, folder: str, secret: bytes, ask_owner: Callable[..., Any]) -> None:
+        super().__init__(folder, secret)
+        self._ask_owner = ask_owner
+
+    def is_in_sight(self) -> bool:
+        """A folder of that name on this node's own disk could only be another account's."""
+        try:
+            return os.stat(self.folder).st_uid == os.getuid() and os.access(self.folder, os.W_OK)
+        except OSError:
+            return False
+
+    def write(self, name: str, offset: int, parts: Iterable[bytes | memoryview]) -> None:
+        if self.is_in_sight():
+            super().write(name, offset, parts)
+            return
+        piece = bytearray()
+        for part in parts:
+            for start in range(0, len(part), _PIECE_BYTES):
+                piece += part[start : start + _PIECE_BYTES]
+                if len(piece) >= _PIECE_BYTES:
+                    self._through_owner("jobqueue_write", name, offset, data=bytes(piece))
+                    offset, piece = offset + len(piece), bytearray()
+        self._through_owner("jobqueue_write", name, offset, data=bytes(piece))
+
+    def read(self, name: str, offset: int, size: int) -> bytearray:
+        try:
+            return super().read(name, offset, size)
+        except OSError:  # Also where this node's view of the folder is only out of date.
+            data = bytearray()
+        for start in range(0, size, _PIECE_BYTES):
+            piece = min(_PIECE_BYTES, size - start)
+            data += self._through_owner("jobqueue_read", name, offset + start, size=piece)
+        return data
+
+    def _through_owner(self, operation: str, name: str, offset: int, **more: Any) -> Any:
+        reply = self._ask_owner(operation, name=name, offset=offset, **more)
+        if "error" in reply:
+            raise OSError(*reply["error"])
+        return reply["value"]
+
+
+class StorePlugin(WorkerPlugin):
+    """Writes results when the owner asks, and reads those that only the store holds."""
+
+    settings: ClassVar[dict[str, Any]]
+
+    def setup(self, worker: Any) -> None:
+        self._worker, self._loop = worker, asyncio.get_running_loop()
+        self._files = NodeFiles(self.settings["folder"], self.settings["secret"], self._ask_owner)
+        self._threads = ThreadPoolExecutor(_THREADS, "jobqueue store")
+        worker.handlers["jobqueue_park"] = self._park
+        module: Any = distributed.worker
+        self._get_from_worker, module.get_data_from_worker = module.get_data_from_worker, self._get
+        if self.settings["shuffles"] and "shuffle" in worker.plugins:
+            FileShuffles(worker.plugins["shuffle"], self._files, self._ask_owner)
+        self._actor_calls = 0
+        worker.metrics[ACTOR_CALLS] = lambda worker: self._actor_calls
+        for name in ("actor_execute", "actor_attribute"):
+            worker.handlers[name] = self._counting(worker.handlers[name])
+
+    def teardown(self, worker: Any) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    async def _park(self, wanted: Sequence[tuple[Any, float]], **terms: Any) -> dict[str, Any]:
+        data = self._worker.data
+        held = [(key, worth) for key, worth in wanted if key in data]
+        values = [(data[key], worth) for key, worth in held]
+        outcomes = await self._in_thread(lambda: write_results(self._files, values, **terms))
+        return {
+            "outcomes": [(key, each) for (key, _), each in zip(held, outcomes, strict=True)],
+            "is_direct": await self._in_thread(self._files.is_in_sight),
+        }
+
+    async def _get(self, rpc: Any, keys: Any, worker: str, **more: Any) -> Any:
+        """In place of Dask's own way to fetch results. One that is left out is looked for again."""
+        if rpc is not self._worker.rpc or worker != self.settings["address"]:
+            return await self._get_from_worker(rpc, keys, worker, **more)
+        owner, data = self._worker.scheduler, {}
+        for key, *place in await owner.jobqueue_locate(keys=list(keys)):
+            try:
+                payload = await self._read(*place)
+            except OSError as error:
+                why = error.errno or 0, error.strerror or str(error)
+                await owner.jobqueue_unreadable(key=key, place=place, why=why)
+            else:
+                data[key] = await self._in_thread(unpacked, payload)
+        return {"status": "OK", "data": data}
+
+    def _read(self, name: str, offset: int, size: int) -> Awaitable[memoryview]:
+        return patiently(lambda: self._in_thread(self._files.read_result, name, offset, size), size)
+
+    def _in_thread(self, work: Callable[..., Any], *arguments: Any) -> Awaitable[Any]:
+        context = contextvars.copy_context()
+        return self._loop.run_in_executor(self._threads, context.run, work, *arguments)
+
+    def _ask_owner(self, operation: str, **arguments: Any) -> Any:
+        """From any thread but the event loop's."""
+        asking = getattr(self._worker.scheduler, operation)(**arguments)
+        return asyncio.run_coroutine_threadsafe(asking, self._loop).result()
+
+    def _counting(self, handler: Callable[..., Any]) -> Callable[..., Any]:
+        """The Dask scheduler sees no call of an actor, yet those show that it is in use."""
+
+        def counted(**message: Any) -> Any:
+            self._actor_calls += 1
+            return handler(**message)
+
+        return counted

@@ -1,0 +1,167 @@
+"""Decides which P2P shuffles run through the store's files, and keeps those files.
+
+Dask's own way is the faster, but keeps its state in the workers, and starts again when one leaves.
+So a shuffle goes through files if it has had to start again, or if a job is about to leave.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from dask.typing import Key
+from distributed import Scheduler, SchedulerPlugin
+from distributed.scheduler import TaskState
+
+from jobqueue_core.dask_features import Feature
+from jobqueue_core.results.in_workers.shuffling import THROUGH_FILES
+from jobqueue_core.results.parking import Parking
+from jobqueue_core.results.store import Store
+from jobqueue_core.tasks import stimulus
+
+SHUFFLING = Feature(
+    "a P2P shuffle starts again whenever a job leaves",
+    {
+        "scheduler:handlers.shuffle_get_or_create": "Patched, to send a shuffle through files.",
+        "scheduler:plugins.shuffle.active_shuffles": "Those that run in Dask's own way.",
+        "scheduler:plugins.shuffle._restart_shuffle": "For one whose files have failed.",
+        "distributed.core:error_message": "The form of that handler's refusal.",
+        "distributed.protocol.serialize:ToPickle": "Carries a shuffle's description.",
+        "distributed.shuffle._core:barrier_key": "Its task has that description.",
+        "distributed.shuffle._exceptions:ShuffleClosedError": "Has a task run again.",
+        "distributed.shuffle._worker_plugin:ShuffleWorkerPlugin.add_partition": "Patched.",
+        "distributed.shuffle._worker_plugin:ShuffleWorkerPlugin.barrier": "Patched.",
+        "distributed.shuffle._worker_plugin:ShuffleWorkerPlugin.get_output_partition": "Patched.",
+    },
+)
+
+# After this many restarts for files that could not be read, it is left to Dask.
+_MOST_RESTARTS = 3
+
+
+@dataclass
+class _Shuffle:
+    """One that has begun, in either way."""
+
+    in_files: bool = False
+    may_use_files: bool = True
+    restarts: int = 0
+    names: list[str] = field(default_factory=list)
+
+
+class Shuffles(SchedulerPlugin):
+    """Knows each shuffle by the key of its barrier task, which lasts through restarts."""
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        store: Store,
+        parking: Parking,
+        insist: Callable[[Key], None],
+        jobs_are_leaving: Callable[[], bool],
+    ) -> None:
+        self._scheduler, self._store, self._parking = scheduler, store, parking
+        self._insist, self._jobs_are_leaving = insist, jobs_are_leaving
+        self._p2p: Any = scheduler.plugins["shuffle"]
+        self._begun: dict[Key, _Shuffle] = {}
+        self._begin_p2p = scheduler.handlers["shuffle_get_or_create"]
+        scheduler.handlers |= {
+            "shuffle_get_or_create": self._begin,
+            "jobqueue_shuffle_spec": self._spec,
+            "jobqueue_shuffle_file": self._new_file,
+            "jobqueue_shuffle_wrote": store.remove_if_unused,  # It may have ended meanwhile.
+            "jobqueue_shuffle_failed": self._failed,
+        }
+        scheduler.add_plugin(self, name="jobqueue-shuffles")
+
+    @property
+    def any_in_workers(self) -> bool:
+        return bool(self._p2p.active_shuffles)
+
+    def transition(self, key: Key, start: str, finish: str, *args: Any, **details: Any) -> None:
+        if shuffle := self._begun.get(key):
+            # A barrier that is only sent elsewhere passes through "released" too.
+            if start == "memory" or finish in ("erred", "forgotten"):
+                self._release_files(shuffle)
+            if finish == "forgotten":
+                del self._begun[key]
+
+    def _begin(self, shuffle_id: str, key: Key, worker: str) -> Any:
+        """Each input asks, unless its worker already takes part in Dask's own run."""
+        from distributed.core import error_message
+
+        barrier = self._barrier(shuffle_id)
+        if barrier and shuffle_id not in self._p2p.active_shuffles:
+            is_at_risk = barrier.key in self._begun or self._jobs_are_leaving()
+            shuffle = self._begun.setdefault(barrier.key, _Shuffle())
+            if is_at_risk and shuffle.may_use_files and not shuffle.in_files:
+                shuffle.in_files = True
+                # These results are only names of files, but all of those are useless without them.
+                for ts in (barrier, *barrier.dependencies):
+                    self._insist(ts.key)
+            if shuffle.in_files:
+                return error_message(RuntimeError(THROUGH_FILES))
+        return self._begin_p2p(shuffle_id=shuffle_id, key=key, worker=worker)
+
+    def _spec(self, shuffle: str) -> Any:
+        from distributed.protocol.serialize import ToPickle
+
+        barrier: Any = self._barrier(shuffle)
+        return barrier and ToPickle(barrier.run_spec.spec)
+
+    def _new_file(self, shuffle: str, size: int) -> str:
+        """Empty if the input is to run again."""
+        barrier = self._barrier(shuffle)
+        state = self._begun.get(barrier.key) if barrier else None
+        if not state or not state.in_files:
+            return ""
+        self._parking.give_back(size - self._store.room())
+        if size > self._store.room():
+            self._leave_to_dask(shuffle, state, self._store.lack_of_room)
+            return ""
+        state.names.append(self._store.new_file(size))
+        return state.names[-1]
+
+    def _failed(self, shuffle: str, key: Key, why: tuple[int, str] | None) -> None:
+        barrier, ts = self._barrier(shuffle), self._scheduler.tasks.get(key)
+        state = self._begun.get(barrier.key) if barrier else None
+        if not (barrier and state and ts and ts.state == "processing"):
+            return  # It has been restarted since.
+        if why is None:  # Some inputs are from before it changed its way. Dask's own give numbers.
+            stale = [
+                each for each in barrier.dependencies if (each.type == "int") == state.in_files
+            ]
+            self._scheduler.transitions({each.key: "released" for each in stale}, stimulus())
+        elif barrier.state != "memory":
+            self._store.write_failed(*why)
+            if state.in_files:
+                self._leave_to_dask(shuffle, state, self._store.failure)
+        elif state.restarts + 1 < _MOST_RESTARTS:
+            trouble = f"a file in {self._store.folder} cannot be read: {why[1]}"
+            self._store.say_once(f"A shuffle starts again, because {trouble}.")
+            self._restart(shuffle, state)
+        else:
+            self._leave_to_dask(shuffle, state, f"they cannot be read: {why[1]}")
+
+    def _leave_to_dask(self, shuffle: str, state: _Shuffle, why: str) -> None:
+        self._store.say_once(
+            f"A shuffle cannot keep its pieces on disk, since {why}. It starts again, and will do "
+            "so whenever a job leaves."
+        )
+        state.in_files = state.may_use_files = False
+        self._restart(shuffle, state)
+
+    def _restart(self, shuffle: str, state: _Shuffle) -> None:
+        state.restarts += 1
+        self._release_files(state)
+        self._p2p._restart_shuffle(shuffle, self._scheduler, stimulus_id=stimulus())
+
+    def _release_files(self, shuffle: _Shuffle) -> None:
+        while shuffle.names:
+            self._store.release(shuffle.names.pop())
+
+    def _barrier(self, shuffle: Any) -> TaskState | None:
+        from distributed.shuffle._core import barrier_key
+
+        return self._scheduler.tasks.get(barrier_key(shuffle))
