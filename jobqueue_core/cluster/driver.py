@@ -77,6 +77,7 @@ class Driver:
         self._woken = asyncio.Event()
         self._closed = asyncio.Event()
         self._news_at = self._demand_at = self._looked_at = 0.0
+        self._active_at = now()
         self._arrivals_seen = 0
         self._tasks: set[asyncio.Task[None]] = set()
         self._spawn(self._decide_forever())
@@ -113,18 +114,21 @@ class Driver:
             self._commands.close()
 
     async def _decide_forever(self) -> None:
-        stepped_at = now()
         while True:
             self._woken.clear()
-            if now() - stepped_at >= _STALL:
-                self._fleet.stalled(now() - stepped_at, now())
-            stepped_at = now()
+            self._notice_stall()
             with self._errors_stop_the_pool():
                 self._step()
             timer = asyncio.get_running_loop().call_later(_TICK, self._woken.set)
             await self._woken.wait()
             timer.cancel()
             await asyncio.sleep(0)  # A burst of news then takes one step.
+
+    def _notice_stall(self) -> None:
+        """Before any news of jobs that ended during it."""
+        seconds, self._active_at = now() - self._active_at, now()
+        if seconds >= _STALL:
+            self._fleet.stalled(seconds, now())
 
     def _step(self) -> None:
         fleet = self._fleet
@@ -193,6 +197,7 @@ class Driver:
                 statuses = await run(client.poll, job_ids)
                 # A job that has gone may have said why.
                 await asyncio.wait([self._read_status_files()], timeout=_SLOW_FILES)
+                self._notice_stall()
                 fleet.polled(statuses, now())
             case AskHistory(job_ids):
                 fleet.history_told(await run(client.history, job_ids), now())
@@ -264,6 +269,7 @@ class Driver:
             except OSError:  # They are asked for again.
                 return
             looked_at, self._looked_at = self._looked_at, began
+            self._notice_stall()
             for file in files:
                 self._relocation.job_wrote()
                 if file.kind == "start":

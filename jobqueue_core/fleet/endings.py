@@ -126,7 +126,7 @@ class JobEnder:
     def _went_unheard(self, job: Job, now: float) -> bool:
         if job.connected_at is not None or now - self._stalled_until > _AFTER_A_STALL:
             return False
-        if (job.started_at or job.submission.at) > self._stalled_until:
+        if max(job.submission.at, job.waited_at) > self._stalled_until:  # It started later.
             return False
         self.excused_stalls.add(self._stalled_until)
         return len(self.excused_stalls) <= _STALLS_EXCUSED

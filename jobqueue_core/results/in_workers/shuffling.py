@@ -54,7 +54,11 @@ class FrameLayout:
         return concat(pieces, uniform=True) if pieces else self._without_column(self._spec.meta)
 
     def _without_column(self, frame: Any) -> Any:
-        return frame.drop(columns=self._spec.column) if self._spec.drop_column else frame.copy()
+        return (
+            frame.drop(columns=self._spec.column)
+            if self._spec.drop_column
+            else frame.copy(deep=False)
+        )
 
 
 class ArrayLayout:
