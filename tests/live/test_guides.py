@@ -142,6 +142,7 @@ def test_xarray_and_joblib():
     assert (python(xarray), python(joblib)) == ("365.0\n", "45\n")
 
 
+@pytest.mark.timeout(900)
 def test_prefect(monkeypatch):
     url = "http://10.99.0.1:4200/api"
     monkeypatch.setenv("PREFECT_API_URL", url)
@@ -150,7 +151,9 @@ def test_prefect(monkeypatch):
     argv = ["prefect", "server", "start", "--host", "10.99.0.1", "--no-services", "--no-ui"]
     with subprocess.Popen(argv, stdout=subprocess.DEVNULL) as server:
         try:
-            wait_until(lambda: queues.run(f"curl --silent --noproxy '*' {url}/health"), 200)
+            # Its start takes half a minute of CPU, of which a busy machine gives it a tenth.
+            health = f"curl --silent --noproxy '*' {url}/health"
+            wait_until(lambda: server.poll() is not None or queues.run(health), 700)
             assert python(programs("tools")[2]).endswith("14\n")
         finally:
             server.terminate()
