@@ -10,7 +10,6 @@ def start():
     def start(scheduler="local", **options):
         defaults = {
             "poll_interval": 0.5,
-            "start_method": "forkserver",  # Half the imports of the default, which LiveSuite runs.
             "dashboard_address": "127.0.0.1:0",
             "scheduler_host": "127.0.0.1",
         }

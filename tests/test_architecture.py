@@ -23,7 +23,7 @@ PLUGINS = sorted(
 # The modules that may use private or undocumented names of Dask and tornado.
 MAY_USE_PRIVATE_NAMES = {
     "cluster": ["cluster", "silence", "workers"],
-    "costs": ["meter", "worker_metrics"],
+    "costs": ["bill", "meter", "worker_metrics"],
     "detached": ["handle", "link", "owner", "relay", "service"],
     "on_nodes": ["import_path", "shipping", "users_code", "versions", "worker_launcher"],
     "results": [
@@ -32,7 +32,11 @@ MAY_USE_PRIVATE_NAMES = {
         *("in_workers/plugin", "in_workers/records", "in_workers/shuffling"),
     ],
     "security": ["http_guard", "http_ports", "tls", "tls_errors"],
-    "tasks": ["blame", "deaths", "progress", "walltimes", "workload"],
+    "tasks": [
+        *("blame", "deaths", "hopeless", "lessons", "lines", "moves", "offers", "parents"),
+        *("placement", "progress", "queues", "scattering", "tasks", "useless", "walltimes"),
+        "workload",
+    ],
     "views": ["dashboard", "notebook"],
 }
 LISTED = [

@@ -12,7 +12,7 @@ from distributed.deploy.adaptive import Adaptive
 from jobqueue_core.cluster.group import review_shares, slots
 from jobqueue_core.cluster.pool import Pool
 from jobqueue_core.fleet import MAX_JOBS, Estimate
-from jobqueue_core.tasks import Load
+from jobqueue_core.tasks import Share, Supply, shares_of
 
 # As in Dask's own estimate, results may fill half of the memory of the workers that stay.
 _MEMORY_PER_BYTE_OF_RESULTS = 2
@@ -24,6 +24,7 @@ class JobAdaptive(Adaptive):
     def __init__(self, cluster: Any, pool: Pool, pools: Sequence[Pool], **options: Any) -> None:
         """For a group, ``pool`` is its first, in whose workers the target is counted."""
         self._pool, self._pools = pool, pools
+        self._share: Share | None = None
         super().__init__(cluster, **options)
         self.loop.add_callback(self.adapt)  # No need to sit out the first interval.
 
@@ -31,9 +32,21 @@ class JobAdaptive(Adaptive):
         pool = self._pool
         assert pool.driver
         workload = pool.driver.workload
-        load = workload.by_needs() if len(self._pools) > 1 or pool.shape.resources else None
-        if load is not None:
-            return max(self._for_tasks(load), self._for_results())
+        load = workload.by_needs() if len(self._pools) > 1 or workload.has_needs() else None
+        self._share = None
+        if load is not None:  # Dask's own estimate is one number, and knows nothing of resources.
+            supplies = [
+                Supply(
+                    pool.driver.tasks.offer_of(each),
+                    _workers_possible(each),
+                    _workers_expected(each),
+                    adapts=each.adaptive is not None,
+                )
+                for each in self._pools
+                if each is each.group[0]
+            ]
+            self._share = shares_of(load, supplies, self.target_duration)[pool.name]
+            return max(math.ceil(self._share.workers), self._for_results())
         needed = workload.dasks_estimate(self.target_duration)
         if not workload.workers:
             return math.ceil(needed / (pool.shape.threads or 1))
@@ -52,7 +65,7 @@ class JobAdaptive(Adaptive):
         jobs = math.ceil(await self.safe_target() / pool.shape.workers)
         before = pool.target
         # Both visit every worker, and matter only if there may be too many.
-        work_waits = jobs < before and driver.workload.work_waits()
+        work_waits = jobs < before and self._work_waits()
         idle_jobs = driver.workers.idle_jobs() if jobs < before else ()
         estimate = Estimate(
             jobs=jobs,
@@ -62,9 +75,15 @@ class JobAdaptive(Adaptive):
             idle_jobs=idle_jobs,
         )
         pool.fleet.adapt(estimate)
+        self._spare_jobs(jobs)
         if pool.target != before:
             self._note_change(before * pool.shape.workers, pool.target * pool.shape.workers)
             driver.wake()
+
+    def stop(self, *args: Any, **kwargs: Any) -> None:
+        if self._pool.driver:
+            self._pool.driver.tasks.spare(self._pool.name, ())
+        super().stop(*args, **kwargs)
 
     async def _adapt_group(self) -> None:
         wanted = math.ceil(await self.target() * slots(self._pool))
@@ -79,7 +98,7 @@ class JobAdaptive(Adaptive):
             jobs=wanted,
             ceiling=int(max(min(each.most, MAX_JOBS) * each.size for each in members)),
             wait_count=self.wait_count,
-            work_waits=shrinks and drivers[0].workload.work_waits(),
+            work_waits=shrinks and self._work_waits(),
             idle_jobs=[key for d in drivers for key in d.workers.idle_jobs()] if shrinks else (),
         )
         shared.adapt(estimate)
@@ -91,31 +110,21 @@ class JobAdaptive(Adaptive):
         status = "up" if workers > before else "down"
         self.log.append((time.time(), {"status": status, "n": math.ceil(workers)}))
 
-    def _for_tasks(self, load: Load) -> int:
-        """This pool's share. Dask's own estimate is one number, and knows nothing of resources."""
-        ours = 0.0
-        for needs, (count, seconds) in load.items():
-            tasks: float = math.ceil(min(count, seconds / self.target_duration))
-            for pool in self._pools_for(dict(needs)):
-                per_worker = pool.shape.tasks_at_once(dict(needs))
-                if pool is self._pool:
-                    ours += min(tasks / per_worker, _workers_possible(pool))
-                # What it is late with is asked of the next pool too.
-                tasks -= min(tasks, _workers_expected(pool) * per_worker)
-        return math.ceil(ours)
+    def _work_waits(self) -> bool:
+        """For this pool's workers, and not only for another's."""
+        assert self._pool.driver
+        is_ours = self._share is None or self._share.work_waits or self._share.has_plain_tasks
+        return is_ours and self._pool.driver.workload.work_waits()
 
-    def _pools_for(self, needs: dict[str, float]) -> list[Pool]:
-        """Those that should run such tasks. Pools of a fixed size are paid for, so come first."""
-        able = [
-            pool
-            for pool in self._pools
-            if pool is pool.group[0] and pool.shape.tasks_at_once(needs) and _workers_possible(pool)
-        ]
-        without_resources = [pool for pool in able if not pool.shape.resources]
-        if any(map(_workers_expected, without_resources)):
-            able = without_resources
-        return sorted(
-            able, key=lambda pool: (pool.adaptive is not None, bool(pool.shape.resources))
+    def _spare_jobs(self, needed: int) -> None:
+        """Plain tasks would keep busy, for ever, the jobs that were asked for other tasks."""
+        driver, share = self._pool.driver, self._share
+        assert driver
+        keys = []
+        if share and not share.has_plain_tasks and driver.workload.workers > driver.workers.count:
+            keys = driver.workers.least_busy_first()[: -needed or None]
+        driver.tasks.spare(
+            self._pool.name, (ws for key in keys for ws in driver.workers.of_job(key))
         )
 
     def _for_results(self) -> int:

@@ -72,7 +72,7 @@ class Driver:
         self._relocation = Relocation(fleet, client, files, context.log)
         warn = functools.partial(context.log, logging.WARNING)
         self.workers = PoolWorkers(context.scheduler, template.pool_id, self._workers_changed, warn)
-        self.workload = context.tasks.workload
+        self.tasks, self.workload = context.tasks, context.tasks.workload
         self._departures = Departures(fleet, self.workers.of_job, context.results, context.tasks)
         self._woken = asyncio.Event()
         self._closed = asyncio.Event()
@@ -162,7 +162,8 @@ class Driver:
         tasks_came_and_went = workload.arrivals != self._arrivals_seen
         self._demand_at, self._arrivals_seen = now(), workload.arrivals
         busy = tasks_came_and_went or workload.busy() or self._context.somebody_waits()
-        self._fleet.demand(self._context.results.demand(workload, busy=busy), now())
+        demand = self._context.results.demand(self._template.policy.walltime, busy=busy)
+        self._fleet.demand(demand, now())
 
     def _carry_out(self, action: Action) -> None:
         if isinstance(action, Drain | Evict):

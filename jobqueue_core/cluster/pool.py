@@ -18,6 +18,7 @@ from jobqueue_core.batch.template import JobTemplate
 from jobqueue_core.cluster.amounts import Amounts
 from jobqueue_core.cluster.context import ClusterContext
 from jobqueue_core.cluster.driver import Driver
+from jobqueue_core.errors import JobqueueError
 from jobqueue_core.fleet import MAX_JOBS, Fleet, Member, Nodes, SharedTarget
 from jobqueue_core.host.clock import now
 from jobqueue_core.host.executor import SerialExecutor
@@ -82,6 +83,16 @@ class Pool:
             jobs = self.member.most if self.adaptive else math.ceil(self.member.least)
             return int(min(jobs, MAX_JOBS))
         return self.jobs_within(self.adaptive.maximum) if self.adaptive else summary.viable_jobs
+
+    @property
+    def can_be_asked(self) -> bool:
+        """Whether a task that only it can run will get a worker. A list asks its first pool."""
+        is_asked = self is self.group[0] or self.target or self.fleet.summary().live_jobs
+        return bool(is_asked and self.most_possible_jobs)
+
+    @property
+    def error(self) -> JobqueueError | None:
+        return self.driver.error if self.driver else None
 
     @property
     def is_overdue(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from jobqueue_core.cluster.explaining import Explainer
 from jobqueue_core.cluster.pool import Pool
@@ -18,9 +18,6 @@ _WAIT_INTERVAL = 0.01
 _PROGRESS_INTERVAL = 1
 # Seconds in which tasks that were sent before a wait, and that `adapt` will act on, have arrived.
 _TASKS_ON_THEIR_WAY = 2
-# A search for hopeless tasks visits all that wait. So the pause after it is this many times the
-# seconds that it took, of which no more than the second number count.
-_PAUSE_PER_SEARCH, _LONGEST_SEARCH = 30, 0.3
 
 
 class Waiting:
@@ -32,7 +29,6 @@ class Waiting:
         self._pools, self._workload, self._warn = pools, workload, warn
         self._explainer = Explainer(pools, self._warn_above_progress)
         self.waiters = 0
-        self._next_search = -math.inf
         workload.before_scatter(self._until_any_worker)
 
     @property
@@ -77,24 +73,10 @@ class Waiting:
         return self._explainer.reasons(now())
 
     def review(self) -> None:
-        """Explain a long wait, and fail the tasks that only stopped pools could have run."""
+        """Explain a long wait."""
         workload = self._workload
         waiting = bool(self.waiters) or workload.lacks_workers()
         self._explainer.review(now(), waiting=waiting, has_workers=bool(workload.workers))
-        if now() >= self._next_search and self._some_task_may_be_hopeless():
-            began = now()
-            workload.fail_waiting_tasks(self._why_hopeless)
-            self._next_search = now() + _PAUSE_PER_SEARCH * min(now() - began, _LONGEST_SEARCH)
-
-    def _some_task_may_be_hopeless(self) -> bool:
-        """Not if each pool that has stopped can leave all of its tasks to another."""
-        stopped = [pool for pool in self._pools if pool.fleet.summary().stop_reason]
-        if not stopped or self.foreign:
-            return False
-        going = [pool.shape for pool in self._pools if pool.most_possible_jobs]
-        return not all(
-            any(shape.tasks_at_once(pool.shape.resources) for shape in going) for pool in stopped
-        )
 
     async def _until_any_worker(self, timeout: float | None) -> None:
         if self.workers_asked():  # Otherwise Dask's own time limit and error are right.
@@ -105,13 +87,9 @@ class Waiting:
             _overwrite_line("")
         self._warn(message)
 
-    def _why_hopeless(self, needs: Mapping[str, float]) -> Exception | None:
-        able = [pool for pool in self._pools if pool.shape.tasks_at_once(needs)]
-        return None if any(pool.most_possible_jobs for pool in able) else _error_of(able)
-
 
 def _error_of(pools: Sequence[Pool]) -> JobqueueError | None:
-    return next(filter(None, (pool.driver.error for pool in pools if pool.driver)), None)
+    return next(filter(None, (pool.error for pool in pools)), None)
 
 
 def _overwrite_line(text: str) -> None:

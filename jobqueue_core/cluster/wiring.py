@@ -41,14 +41,15 @@ class Wiring(contextlib.ExitStack):
         self._warn = warn = functools.partial(log, logging.WARNING)
         pools, contact = setup.pools, setup.options.contact_address or scheduler.contact_address
         self._address = advertised(scheduler.address, contact)
-        pool_ids = [pool.template.pool_id for pool in pools]
         evidence_of = functools.partial(_evidence_of, pools)
-        self.tasks = Tasks(
-            scheduler, features, pool_ids, evidence_of, warn, setup.bill.ran_out_of_memory
+        self.tasks = Tasks.for_cluster(
+            scheduler, features, pools, evidence_of, warn, setup.bill.task_outgrew
         )
+        self.tasks.on_death(setup.bill.worker_died)
         self.results = Results(
             scheduler,
             features,
+            self.tasks,
             pools[0].template,
             self._address,
             warn,
@@ -61,6 +62,7 @@ class Wiring(contextlib.ExitStack):
     async def start(self, close_cluster: Callable[[], object]) -> None:
         setup, scheduler, features = self._setup, self._scheduler, self._features
         await protect_connections(scheduler, features, self)
+        await self.tasks.start()  # First, so that it hears of other plugins that fail.
         await prepare_for_workers(scheduler, features, self._warn)
         await self.results.start()
         await setup.bill.start(scheduler, features)
@@ -87,8 +89,8 @@ class Wiring(contextlib.ExitStack):
 
     def _review(self) -> None:
         group.review_shares(self._setup.pools)
-        self.tasks.blame.review()
-        self.results.review(self.tasks.workload)
+        self.tasks.review()
+        self.results.review()
         self.waiting.review()
         self._setup.bill.review(self._name)
 

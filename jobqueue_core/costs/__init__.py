@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from jobqueue_core.costs.budget import SchedulerJob
 from jobqueue_core.costs.grants import grant_in
 from jobqueue_core.costs.history import Sample
-from jobqueue_core.costs.report import ClusterReport, PoolReport
+from jobqueue_core.costs.report import ClusterReport, PoolReport, TaskReport
 from jobqueue_core.costs.store import find_report, report_as_json, settle_scheduler_job
 from jobqueue_core.lazy import on_first_use
 
@@ -26,6 +26,7 @@ __all__ = [
     "PoolReport",
     "Sample",
     "SchedulerJob",
+    "TaskReport",
     "find_report",
     "grant_in",
     "report_as_json",

@@ -58,6 +58,8 @@ class Observations:
     deaths: int = 0
     """Jobs that failed, and tasks that never finished. Their true peak was never heard of."""
     out_of_memory: bool = False
+    left_to_other_pools: Collection[str] = ()
+    """The options for which every task that needed more has found it in another pool."""
     repeated_seconds: Mapping[Waste, float] = field(default_factory=dict)
     cores_granted: int | None = None
     """For each node, if that is more than was asked for."""
@@ -77,8 +79,9 @@ def with_advice(report: PoolReport, observed: Observations) -> PoolReport:
             "walltime": _shorter_walltime(observed),
         }
     # One failure is enough to ask for more.
-    options["memory"] = _more_memory(report, observed) or options.get("memory")
-    options["walltime"] = _longer_walltime(observed) or options.get("walltime")
+    more = {"memory": _more_memory(report, observed), "walltime": _longer_walltime(observed)}
+    options |= {name: each for name, each in more.items() if each}
+    options = {n: each for n, each in options.items() if n not in observed.left_to_other_pools}
     found = {name: each for name, each in options.items() if each}
     lines = [
         f"Make your own directive ask for {value} of {name}: {why}"

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from distributed import Scheduler
+from distributed.scheduler import WorkerState
 
 from jobqueue_core.batch.template import JobTemplate
 from jobqueue_core.costs import store
@@ -21,10 +22,11 @@ from jobqueue_core.costs.report import SCHEDULER_JOB, ClusterReport, PoolReport
 from jobqueue_core.costs.worker_metrics import own_peak_memory
 from jobqueue_core.dask_features import Features
 from jobqueue_core.errors import ConfigError, abbreviated
-from jobqueue_core.fleet import Cause, Fleet
+from jobqueue_core.fleet import Cause, Fleet, key_in
 from jobqueue_core.host.clock import now
 from jobqueue_core.host.executor import SerialExecutor
 from jobqueue_core.options.fields import Limit, convert
+from jobqueue_core.tasks import Death, Outgrown
 
 _BETWEEN_READINGS = 1
 # The seconds between two saves are this fraction of the cluster's age, within these bounds. That
@@ -104,10 +106,15 @@ class Bill:
         if ending := self._meter.endings.get(key):
             ending.cause = cause
 
-    def ran_out_of_memory(self, key: str) -> None:
-        self._meter.readings[key.partition("-")[0]].out_of_memory = True
-        if ending := self._meter.endings.get(key):
-            ending.out_of_memory = True
+    def worker_died(self, ws: WorkerState, death: Death) -> None:
+        if death.of_memory:
+            key = key_in(str(ws.name))
+            self._meter.readings[key.partition("-")[0]].out_of_memory = True
+            if ending := self._meter.endings.get(key):
+                ending.out_of_memory = True
+
+    def task_outgrew(self, outgrown: Outgrown) -> None:
+        self._meter.kinds[outgrown.kind].outgrew(outgrown)
 
     def core_hours_of(self, pool: Pool) -> float:
         return pool.fleet.spending(now()).core_seconds / SECONDS_PER_HOUR
@@ -185,6 +192,7 @@ class Bill:
             max_core_hours=self.limit,
             pools=pools,
             history=self._history.samples,
+            tasks=self._meter.kinds.reports(),
         )
 
     def _pool_report(self, pool: Pool, is_final: bool) -> PoolReport:
@@ -222,6 +230,7 @@ class Bill:
             spilled=readings.spilled,
             deaths=readings.deaths + len(readings.unfinished) + usage.failed,
             out_of_memory=readings.out_of_memory,
+            left_to_other_pools=self._meter.kinds.always_moved_for(),
             repeated_seconds=repeated_seconds,
             walltime=policy.walltime,
             longest_run=usage.longest_run,

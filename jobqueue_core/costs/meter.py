@@ -13,9 +13,11 @@ from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import WorkerState
 
 from jobqueue_core.costs import worker_metrics
+from jobqueue_core.costs.kinds import Kinds
 from jobqueue_core.dask_features import Feature
 from jobqueue_core.fleet import Cause, key_in
 from jobqueue_core.on_nodes import add_worker_plugin
+from jobqueue_core.tasks import likely_running
 
 METERING = Feature(
     "the report lacks tasks, CPU use and memory",
@@ -76,7 +78,6 @@ class _Watched:
     cpu_seconds: float = 0
     peak: int = 0
     helpers: int | None = None
-    executing: dict[Key, float] = field(default_factory=dict)
 
 
 class Meter(SchedulerPlugin):
@@ -86,6 +87,7 @@ class Meter(SchedulerPlugin):
         self.readings = {pool_id: Readings() for pool_id in pool_ids}
         self.endings: WeakValueDictionary[str, Ending] = WeakValueDictionary()
         """By job's key, for as long as anything may come to be counted against it."""
+        self.kinds = Kinds()
         self._watched: dict[str, _Watched] = {}
         self._done: dict[Key, Ending] = {}
         """For each task that has finished, what a second run would be put down to."""
@@ -94,6 +96,7 @@ class Meter(SchedulerPlugin):
         """The runs that a task lost. They count as repeated once it has finished or failed."""
 
     async def install(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
         scheduler.add_plugin(self, name="jobqueue-meter")
         await add_worker_plugin(scheduler, "jobqueue-usage", _PLUGIN_AS_TEXT, "UsageMetrics")
 
@@ -102,9 +105,8 @@ class Meter(SchedulerPlugin):
             readings.busy_threads = 0
         for watched in self._watched.values():
             ws = watched.state
-            _read_heartbeat(watched)
+            _read_heartbeat(watched, self.kinds)
             watched.readings.busy_threads += min(len(ws.processing), ws.nthreads)
-            watched.executing = {ts.key: seconds for ts, seconds in ws.executing.items()}
         _add_up_jobs(self._watched.values())
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
@@ -119,21 +121,22 @@ class Meter(SchedulerPlugin):
         if not isinstance(msg, dict):
             return
         if topic == worker_metrics.METRIC and (watched := self._watched.get(msg.get("worker", ""))):
-            _take_figures(watched, msg)
+            _take_figures(watched, msg, self.kinds)
         elif (watched := self._watched.get(topic)) and msg.get("action") == "remove-worker":
             # Only this event says which tasks and results the worker had.
-            tasks = msg.get("processing-tasks", ())
-            cut_short = watched.executing.keys() & tasks
-            watched.readings.deaths += bool(tasks and not msg.get("expected"))
-            watched.readings.unfinished |= cut_short
-            for key in cut_short:
-                self._cut_short.setdefault(key, []).append((watched, watched.executing[key]))
+            ws, has_died = watched.state, not msg.get("expected")
+            watched.readings.deaths += bool(ws.processing and has_died)
+            for ts in likely_running(ws) if has_died else ws.executing.keys() & ws.processing:
+                seconds, kind = ws.executing.get(ts, 0), self.kinds[ts.prefix.name]
+                watched.readings.unfinished.add(ts.key)
+                self._cut_short.setdefault(ts.key, []).append((watched, seconds))
+                kind.ran(seconds)
             for key in self._done.keys() & msg.get("lost-computed-tasks", ()):
                 self._done[key] = watched.ending
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **details: Any) -> None:
         if watched := self._watched.get(worker):
-            _read_heartbeat(watched)
+            _read_heartbeat(watched, self.kinds)
             _add_up_jobs(each for each in self._watched.values() if each.job == watched.job)
             del self._watched[worker]
 
@@ -143,14 +146,21 @@ class Meter(SchedulerPlugin):
             self._cut_short.pop(key, None)
         if finish not in ("memory", "erred"):
             return
+        ts = self._scheduler.tasks[key]
+        if finish == "erred" and ts.exception_blame is not ts:  # It only depends on a failed one.
+            return
         watched, wasted = self._watched.get(details.get("worker", "")), self._cut_short.pop(key, [])
-        for where, seconds in wasted:
-            _count_repeat(where.readings, where.ending, seconds)
-        if finish == "erred" and (watched or wasted):  # Not one that only depends on a failed one.
+        kind, steps = self.kinds[ts.prefix.name], details.get("startstops", ())
+        seconds = sum(s["stop"] - s["start"] for s in steps if s["action"] == "compute")
+        for where, its_seconds in wasted:
+            _count_repeat(where.readings, where.ending, its_seconds)
+        kind.repeats += max(0, len(wasted) + bool(watched) + (key in self._done) - 1)
+        kind.failures += finish == "erred"
+        if watched:
+            kind.ran(seconds)
+        if finish == "erred" and (watched or wasted):
             (watched or wasted[-1][0]).readings.failed_tasks += 1
         elif watched:
-            steps = details.get("startstops", ())
-            seconds = sum(s["stop"] - s["start"] for s in steps if s["action"] == "compute")
             watched.readings.tasks += 1
             watched.readings.unfinished.discard(key)
             watched.readings.task_seconds += seconds
@@ -164,14 +174,14 @@ def _count_repeat(readings: Readings, ending: Ending, seconds: float) -> None:
     readings.repeated_seconds[ending] = readings.repeated_seconds.get(ending, 0) + seconds
 
 
-def _read_heartbeat(watched: _Watched) -> None:
+def _read_heartbeat(watched: _Watched, kinds: Kinds) -> None:
     metrics, readings = watched.state.metrics, watched.readings
     readings.spilled = max(readings.spilled, metrics.get("spilled_bytes", {}).get("memory", 0))
     if figures := metrics.get(worker_metrics.METRIC):
-        _take_figures(watched, figures)
+        _take_figures(watched, figures, kinds)
 
 
-def _take_figures(watched: _Watched, figures: Mapping[str, Any]) -> None:
+def _take_figures(watched: _Watched, figures: Mapping[str, Any], kinds: Kinds) -> None:
     """Add what is new to its pool's totals. They may be older than the last."""
     readings = watched.readings
     if watched.helpers is None:
@@ -179,6 +189,8 @@ def _take_figures(watched: _Watched, figures: Mapping[str, Any]) -> None:
     readings.cpu_seconds += max(0, figures["cpu_seconds"] - watched.cpu_seconds)
     watched.cpu_seconds = max(watched.cpu_seconds, figures["cpu_seconds"])
     watched.peak, watched.helpers = max(watched.peak, figures["peak"]), figures["helpers"]
+    for name, peak in figures["kinds"].items():
+        kinds[name].peak_memory = max(kinds[name].peak_memory, peak)
     readings.worker_peak = max(readings.worker_peak, watched.peak)
 
 

@@ -11,6 +11,7 @@ from jobqueue_core.views import html, text
 SCHEDULER_JOB = "scheduler_job"
 """The name, among the pools, of the job that the cluster itself runs in."""
 
+_KINDS_SHOWN = 10
 _NOT_ENOUGH = "Nothing to change, or not yet enough to go on."
 
 
@@ -72,6 +73,34 @@ class PoolReport:
         }
 
 
+@dataclass(frozen=True, kw_only=True)
+class TaskReport:
+    """The tasks of one kind, in all pools."""
+
+    runs: int = 0
+    repeats: int = 0
+    """Runs of a task that had run before, because a worker ended or a result was lost."""
+    failures: int = 0
+    """Tasks that raised an error, or were given up."""
+    seconds: float = 0
+    """Of all runs together."""
+    longest_seconds: float = 0
+    peak_memory: int | None = None
+    """The most bytes that a worker held while it ran one, with the programs that tasks start."""
+    advice: tuple[str, ...] = ()
+    """What to ask for next time."""
+
+    def cells(self) -> dict[str, object]:
+        return {
+            "Runs": self.runs,
+            "Repeats": self.repeats,
+            "Failures": self.failures,
+            "Time": text.duration(self.seconds),
+            "Longest": text.duration(self.longest_seconds),
+            "Peak memory": text.size(self.peak_memory),
+        }
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ClusterReport:
     """A cluster's bill, as it stood at one moment. Times are in seconds since the epoch."""
@@ -89,6 +118,8 @@ class ClusterReport:
     The job that the cluster itself runs in, if any, is listed as ``"scheduler_job"``.
     """
     history: tuple[Sample, ...] = ()
+    tasks: dict[str, TaskReport] = field(default_factory=dict)
+    """By kind, which is the name that the dashboard shows. The table has the first ten."""
 
     @property
     def core_hours(self) -> float:
@@ -120,13 +151,22 @@ class ClusterReport:
         return [["Pool", *self.pools], *figures]
 
     @property
+    def task_rows(self) -> list[list[object]]:
+        """The second table: a row for each kind of task. It is empty if none has run."""
+        rows = [[name, *kind.cells().values()] for name, kind in self.tasks.items()]
+        return [["Task", *TaskReport().cells()], *rows[:_KINDS_SHOWN]] if rows else []
+
+    @property
     def advice(self) -> list[str]:
-        """That of all pools."""
+        """That of all pools, and for the tasks in the table."""
         lines = [
             f"Pool {json.dumps(name, ensure_ascii=False)}: {line}" if len(self.pools) > 1 else line
             for name, pool in self.pools.items()
             for line in pool.advice
         ]
+        for name, kind in list(self.tasks.items())[:_KINDS_SHOWN]:
+            named = json.dumps(name, ensure_ascii=False)
+            lines += [f"For {named}, ask for {line}." for line in kind.advice]
         return lines or [_NOT_ENOUGH]
 
     @property
@@ -135,7 +175,8 @@ class ClusterReport:
 
     def __repr__(self) -> str:
         advice = "".join(f"\n  {text.printable(line)}" for line in self.advice)
-        return f"{text.printable(self.headline)}\n\n{text.table(self.rows)}\n\nNext time:{advice}"
+        tables = [text.table(rows) for rows in (self.rows, self.task_rows) if rows]
+        return "\n\n".join([text.printable(self.headline), *tables, f"Next time:{advice}"])
 
     def _repr_html_(self) -> str:
         return html.render("report", report=self)

@@ -15,7 +15,7 @@ from typing import Any
 
 from jobqueue_core.costs.budget import SECONDS_PER_HOUR
 from jobqueue_core.costs.history import Sample
-from jobqueue_core.costs.report import SCHEDULER_JOB, ClusterReport, PoolReport
+from jobqueue_core.costs.report import SCHEDULER_JOB, ClusterReport, PoolReport, TaskReport
 from jobqueue_core.errors import JobqueueError, suggest
 from jobqueue_core.host.folder import LOGS_KEPT, is_gone, state_home, write_private
 from jobqueue_core.recovery.ledger import Ledger
@@ -89,6 +89,10 @@ def _load(path: Path) -> ClusterReport:
         stored["pools"] = {
             name: PoolReport(**_known(PoolReport, pool | {"advice": tuple(pool["advice"])}))
             for name, pool in stored["pools"].items()
+        }
+        stored["tasks"] = {
+            name: TaskReport(**_known(TaskReport, kind | {"advice": tuple(kind["advice"])}))
+            for name, kind in stored.get("tasks", {}).items()
         }
         return ClusterReport(**_known(ClusterReport, stored))
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from dask.utils import key_split
 from distributed import WorkerPlugin
 
 METRIC = "jobqueue"
@@ -25,6 +26,7 @@ _WORTH_SENDING = 1.05
 _BETWEEN_LOOKS = 0.05
 # Counting shared pages may take one part in this many of the time.
 _PAUSE_PER_COUNT = 50
+_KINDS_KEPT = 20
 
 
 class UsageMetrics(WorkerPlugin):
@@ -33,6 +35,8 @@ class UsageMetrics(WorkerPlugin):
     def setup(self, worker: Any) -> None:
         self._worker, self._peak, self._sent, self._looked_at = worker, 0, 0, 0.0
         self._next_count = 0.0
+        self._kinds: dict[str, int] = {}
+        """For each kind of task, the most that was held while one ran."""
         nanny = multiprocessing.parent_process()
         helpers = {nanny.pid, os.getppid()} if nanny else set()  # The second is any fork server.
         self._constants = {
@@ -40,6 +44,7 @@ class UsageMetrics(WorkerPlugin):
             "granted": os.environ.get("JOBQUEUE_GRANTED", ""),
         }
         worker.metrics[METRIC] = self._figures
+        self._figures(worker)  # What it has taken to start is no task's doing.
 
     def transition(self, key: Any, start: str, finish: str, **details: Any) -> None:
         """The cluster may close before the next heartbeat. This overtakes the task's result."""
@@ -47,8 +52,10 @@ class UsageMetrics(WorkerPlugin):
             return
         is_due = time.monotonic() > self._looked_at + _BETWEEN_LOOKS
         if is_due or own_peak_memory() > self._peak:
-            figures = self._figures(self._worker)
-            if self._peak > _WORTH_SENDING * self._sent:
+            before = self._kinds.get(key_split(key), 0)
+            figures = self._figures(self._worker, key)
+            is_news = self._kinds.get(key_split(key), 0) > _WORTH_SENDING * before
+            if is_news or self._peak > _WORTH_SENDING * self._sent:
                 self._sent = self._peak
                 self._worker.log_event(METRIC, figures)
 
@@ -61,13 +68,29 @@ class UsageMetrics(WorkerPlugin):
             self._next_count = began + _PAUSE_PER_COUNT * (time.monotonic() - began)
         return max([together, *map(_peak_of, programs)])
 
-    def _figures(self, worker: object) -> dict[str, Any]:
+    def _figures(self, worker: Any, *just_ended: Any) -> dict[str, Any]:
         self._looked_at = time.monotonic()
         own, ended = _own_and_childrens()
-        running = own.ru_maxrss * _BYTES_PER_UNIT + self._peak_of_programs()
-        self._peak = max(self._peak, running, own_peak_memory())
+        programs, before = self._peak_of_programs(), self._peak
+        self._peak = max(before, own.ru_maxrss * _BYTES_PER_UNIT + programs, own_peak_memory())
+        if keys := [*just_ended, *worker.active_keys]:
+            # A new peak was reached since the last look. Below that, there is only the present.
+            held = (
+                self._peak
+                if self._peak > before
+                else _bytes_of("self", "status", b"VmRSS") + programs
+            )
+            for kind in set(map(key_split, keys)):
+                self._kinds[kind] = max(held, self._kinds.pop(kind, 0))
+            for kind in list(self._kinds)[:-_KINDS_KEPT]:
+                del self._kinds[kind]
         cpu_seconds = sum(usage.ru_utime + usage.ru_stime for usage in (own, ended))
-        return {"cpu_seconds": cpu_seconds, "peak": self._peak, **self._constants}
+        return {
+            "cpu_seconds": cpu_seconds,
+            "peak": self._peak,
+            "kinds": dict(self._kinds),
+            **self._constants,
+        }
 
 
 def own_peak_memory() -> int:
@@ -97,7 +120,7 @@ def _peak_of(pid: int | None) -> int:
     return _bytes_of(pid, "status", b"VmHWM")
 
 
-def _bytes_of(pid: int | None, file: str, name: bytes) -> int:
+def _bytes_of(pid: int | str | None, file: str, name: bytes) -> int:
     with contextlib.suppress(OSError):
         if found := re.search(name + rb":\s+(\d+) kB", Path(f"/proc/{pid}/{file}").read_bytes()):
             return int(found[1]) * 1024

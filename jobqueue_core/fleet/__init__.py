@@ -37,7 +37,7 @@ from jobqueue_core.fleet.nodes import Nodes
 from jobqueue_core.fleet.policy import MAX_JOBS, Policy
 from jobqueue_core.fleet.scaling import Demand
 from jobqueue_core.fleet.sharing import Member, SharedTarget
-from jobqueue_core.fleet.snapshots import JobSnapshot, Summary, WaitingJobs
+from jobqueue_core.fleet.snapshots import JobSnapshot, JobTime, Summary, WaitingJobs
 
 __all__ = [
     "MAX_JOBS",
@@ -59,6 +59,7 @@ __all__ = [
     "Fleet",
     "Forget",
     "JobSnapshot",
+    "JobTime",
     "Member",
     "Nodes",
     "Policy",

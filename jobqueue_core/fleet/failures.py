@@ -160,6 +160,9 @@ class FailureTracker:
             message += " Jobs keep ending within a minute of their start."
             self.stop(StopReason(JobFailedError, message, job.key))
 
+    def excuse_crash(self) -> None:
+        del self._crashes.times[-1:]
+
     def held(self, jobs: list[Job]) -> None:
         """These are now all the held jobs. They stay queued, in case somebody releases them."""
         self.held_jobs, self._held = jobs, None

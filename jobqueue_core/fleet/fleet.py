@@ -21,7 +21,14 @@ from jobqueue_core.fleet.outbox import Outbox
 from jobqueue_core.fleet.policy import Policy
 from jobqueue_core.fleet.polling import Poller
 from jobqueue_core.fleet.scaling import QUEUE_PATIENCE, Demand, Holdings, Scaler, Share
-from jobqueue_core.fleet.snapshots import JobSnapshot, Summary, WaitingJobs, by_reason, snapshot_of
+from jobqueue_core.fleet.snapshots import (
+    JobSnapshot,
+    JobTime,
+    Summary,
+    WaitingJobs,
+    by_reason,
+    snapshot_of,
+)
 from jobqueue_core.fleet.states import HAS_WORKERS, Phase
 from jobqueue_core.fleet.submitting import Submitter
 from jobqueue_core.fleet.table import JobTable
@@ -112,6 +119,23 @@ class Fleet:
         self.scale(max(0, self._scaler.target - len(jobs)), self._scaler.ceiling)
         for job in jobs:
             self._schedule.drain(job, now)
+
+    @_atomic
+    def renew(self, key: str, now: float, reason: str) -> None:
+        """Drain this job now, so that another takes its place."""
+        if (job := self._table.live.get(key)) and job.phase in HAS_WORKERS:
+            job.reason = reason
+            self._schedule.drain(job, now)
+
+    @_atomic
+    def excuse_crash(self, key: str) -> None:
+        """If this job has ended, a task was to blame, and neither the pool nor the node."""
+        job = self._table.live.get(key) or next(
+            (j for j in self._table.ended if j.key == key), None
+        )
+        if job and job.phase not in HAS_WORKERS:
+            self._failures.excuse_crash()
+            self._nodes.forgive(job.node)
 
     @_atomic
     def stop(self, reason: StopReason) -> None:
@@ -308,6 +332,16 @@ class Fleet:
     def working_jobs(self) -> list[str]:
         """The keys of those that have workers."""
         return [job.key for job in self._table.in_phase(*HAS_WORKERS)]
+
+    @_atomic
+    def time_of(self, key: str, now: float) -> JobTime:
+        job = self._table.live.get(key)
+        if job is None or job.connected_at is None or job.started_at is None:
+            return JobTime(now)
+        times, deadline = self._schedule.times(job), job.deadline(self._policy.walltime) or math.inf
+        left = (times.finish if times else deadline) - now
+        walltime = self._policy.walltime or deadline - job.started_at
+        return JobTime(now, now - job.connected_at, left, walltime)
 
     @property
     def has_leaving_jobs(self) -> bool:

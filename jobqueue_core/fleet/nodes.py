@@ -60,6 +60,9 @@ class NodeTracker:
         for node in [node for node, record in failing.items() if record.witness is self]:
             del failing[node]
 
+    def forgive(self, node: str) -> None:
+        self._nodes.failing.pop(node, None)
+
     def can_exclude(self, now: float) -> bool:
         return self._policy.can_exclude and now >= self._paused_until
 

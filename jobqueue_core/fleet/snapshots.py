@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,6 +14,10 @@ from jobqueue_core.fleet.failures import StopReason
 from jobqueue_core.fleet.job import Job
 from jobqueue_core.fleet.states import RETIRING, WANTED, Phase
 from jobqueue_core.model import JobRecord, JobState
+
+_NEW_FOR, _NEW_FRACTION = 2, 0.03
+# A job that the site has not shortened gives a task at least this fraction of its walltime.
+_NOT_SHORTENED = 0.7
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +52,26 @@ class Summary:
     closing: bool
     closed: bool
     """Whether all that can be done to end the jobs has been done. `empty` says if it worked."""
+
+
+class JobTime(NamedTuple):
+    """Where a running job stands in its life, in seconds."""
+
+    as_of: float = 0
+    worked: float = 0
+    """Since its first worker joined."""
+    left: float = math.inf
+    """Until its tasks are given up."""
+    walltime: float = math.inf
+    """Its pool's."""
+
+    @property
+    def is_new(self) -> bool:
+        return self.worked <= max(_NEW_FOR, _NEW_FRACTION * self.walltime)
+
+    def is_whole(self, seconds: float) -> bool:
+        """Whether a task that has run for so long could not have had more of any such job."""
+        return seconds >= max((1 - _NEW_FRACTION) * self.worked, _NOT_SHORTENED * self.walltime)
 
 
 class WaitingJobs(NamedTuple):

@@ -19,6 +19,8 @@ from jobqueue_core.options.shape import Shape
 
 # Longer, and the fork server's socket no longer fits the limit on Unix socket paths.
 _LONGEST_TMPDIR = 70
+# A batch scheduler that adds up resident sizes counts shared pages once for each process.
+_ROOM_FOR_A_FORK_SERVER = 2**30
 _START_METHOD = "DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD"
 # By these a scheduler warns of a job's end. One that the user's prologue traps is left to it.
 _WARNINGS = ("USR1", "USR2", "XCPU")
@@ -173,18 +175,22 @@ class Script:
         # Never fork, even if the Dask config says so. A nanny has threads, and a worker that is
         # forked while one of them holds a lock waits for that lock for ever.
         configured = dask.config.get("distributed.worker.multiprocessing-method", "spawn")
-        default = "spawn" if self.shape.processes == 1 and configured == "spawn" else "forkserver"
+        has_room = (self.job.memory or _ROOM_FOR_A_FORK_SERVER) >= _ROOM_FOR_A_FORK_SERVER
+        gains = self.shape.processes > 1 or (self._can_use_launcher and has_room)
+        default = "forkserver" if gains or configured != "spawn" else "spawn"
         return self.settings.worker.start_method or default
 
     @property
-    def _shares_imports(self) -> bool:
+    def _can_use_launcher(self) -> bool:
         worker = self.settings.worker
         # The user's own python may be a container that cannot see our launcher, or a wrapper
         # that expects -m.
-        if self.settings.script.python:
-            return False
-        is_stock = worker.worker_command == STOCK_WORKER
-        return is_stock and worker.nanny and self._start_method == "forkserver"
+        is_stock = worker.worker_command == STOCK_WORKER and not self.settings.script.python
+        return is_stock and worker.nanny
+
+    @property
+    def _shares_imports(self) -> bool:
+        return self._can_use_launcher and self._start_method == "forkserver"
 
     @property
     def _pins_gpus(self) -> bool:

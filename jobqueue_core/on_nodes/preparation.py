@@ -27,6 +27,7 @@ _PROGRAMS = {
     for name, source in ((PRELOAD, "nanny_preload.py"), (WORKER_LAUNCHER, "worker_launcher.py"))
 }
 _GRACE_TIME = Path(__file__).with_name("grace_time.py").read_text()
+_OVERHEAD = Path(__file__).with_name("overhead.py").read_text()
 
 
 def write_programs(inputs: Path) -> None:
@@ -39,6 +40,7 @@ async def prepare_for_workers(
 ) -> None:
     await run_on_nodes(scheduler, "jobqueue-sigterm", _GRACE_TIME)
     await add_worker_plugin(scheduler, "jobqueue-grace-time", _GRACE_TIME, "GraceTime")
+    await add_worker_plugin(scheduler, "jobqueue-overhead", _OVERHEAD, "LessOverhead")
     if features.has(VERSION_CHECK):
         check_joining_workers(scheduler, warn)
     if features.has(IMPORT_PATH):

@@ -128,7 +128,7 @@ class WorkerOptions:
     nanny: Annotated[bool, "Watch and restart each worker with a nanny process."] = True
     start_method: Annotated[
         Literal["spawn", "forkserver"] | None,
-        "How nannies start workers. Unset, `forkserver` for several and `spawn` for one.",
+        "How nannies start workers. Unset, `forkserver` wherever that is faster.",
     ] = None
     local_directory: Annotated[
         str | None, "Where workers spill. `~` and `$VARIABLES` are expanded on the node."

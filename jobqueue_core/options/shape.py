@@ -30,11 +30,6 @@ class Shape:
     def workers(self) -> int:
         return self.processes * self.nodes
 
-    def tasks_at_once(self, needs: Mapping[str, float]) -> int:
-        """How many tasks with these needs one worker can run."""
-        fits = (int(self.resources.get(name, 0) // need) for name, need in needs.items() if need)
-        return min([self.threads or 1, *fits])
-
 
 def shape_of(job: JobSpec, worker: WorkerOptions, *, auto_cores: bool) -> Shape:
     processes, threads = _share_out(job, worker, auto_cores)

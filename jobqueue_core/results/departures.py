@@ -56,7 +56,7 @@ class Departures:
                 await self._leave(order, workers)
 
     async def evict(self, order: Evict) -> None:
-        self._tasks.blame.settle(order.key, excused=order.cause is Cause.INTERRUPTION)
+        self._tasks.job_ended(order.key, order.cause)
         await self._results.drainer.evict(functools.partial(self._workers_of, order.key))
         if order.cause is Cause.WALLTIME and self._tasks.workload.busy():
             self._count_setback(order, "Raise walltime=, or let jobs be drained before it.")
@@ -75,6 +75,14 @@ class Departures:
         def a_worker_may_come() -> bool:
             return self._results.jobs_are_wanted() and self._orders[key].cause is not Cause.IDLE
 
+        def serves_a_parent() -> bool:
+            """Its children would wait for a worker, and it would wait for them."""
+            has_time = tasks_may_run() and not self._orders[key].urgent
+            is_alone = not self._results.drainer.others_take_tasks(workers)
+            return has_time and is_alone and self._tasks.has_parent(workers())
+
+        while serves_a_parent():
+            await asyncio.sleep(_BETWEEN_SAVES / 4)
         finishing = asyncio.ensure_future(
             self._results.drainer.finish_tasks(workers, tasks_may_run)
         )
@@ -96,8 +104,7 @@ class Departures:
     async def _leave(self, order: Drain, workers: JobWorkers) -> None:
         at_walltime = order.cause is Cause.WALLTIME and self._results.jobs_are_wanted()
         set_back = at_walltime and self._results.drainer.would_lose_work(workers)
-        walltimes = self._tasks.walltimes
-        if at_walltime and walltimes and (reason := walltimes.count(workers())):
+        if at_walltime and (reason := self._tasks.reach_walltime(workers())):
             self._fleet.stop(reason)
         obstacle = self._results.parking.obstacle()
         await self._results.drainer.shut_down(workers, _why_lost(obstacle))
@@ -120,8 +127,7 @@ class Departures:
             await self._results.drainer.shut_down(workers, _why_lost(obstacle))
 
     def _count_setback(self, order: Drain | Evict, advice: str) -> None:
-        walltimes = self._tasks.walltimes
-        if walltimes and (reason := walltimes.progress.set_back(order.started_at, now(), advice)):
+        if reason := self._tasks.set_back(order.started_at, advice):
             self._fleet.stop(reason)
 
     def _is_closing(self) -> bool:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
+from jobqueue_core.results.insurance import Insurance
 from jobqueue_core.results.losses import Losses
 from jobqueue_core.results.parking import Parking
 from jobqueue_core.results.pausing import WorkerControl
@@ -23,6 +24,7 @@ _RETRY_INTERVAL = 0.5
 # Seconds between two visits to all of a job's results, while they are being copied.
 _BETWEEN_LOOKS = 1
 _REMOVALS_REMEMBERED = 10_000
+_TO_SAVE_BEFORE_A_RESTART = 120
 
 JobWorkers = Callable[[], list[WorkerState]]
 """Gives the workers that one job has at that moment. A nanny may restart one during a drain."""
@@ -32,10 +34,15 @@ class Drainer:
     """Drains and shuts down the jobs of all pools."""
 
     def __init__(
-        self, scheduler: Scheduler, control: WorkerControl, parking: Parking, losses: Losses
+        self,
+        scheduler: Scheduler,
+        control: WorkerControl,
+        parking: Parking,
+        insurance: Insurance | None,
+        losses: Losses,
     ) -> None:
         self._scheduler, self._control = scheduler, control
-        self._parking, self._losses = parking, losses
+        self._parking, self._insurance, self._losses = parking, insurance, losses
         self._retiring = Retiring(scheduler)
         self._removed: deque[str] = deque(maxlen=_REMOVALS_REMEMBERED)
 
@@ -54,11 +61,29 @@ class Drainer:
     ) -> None:
         """Give them to other workers, or else park them. ``may_wait`` for a worker to come."""
         while self._at_risk(workers) and seconds_left() > 0:
+            if self._insurance:  # Those would be written anyway, so to copy them gains nothing.
+                await self._park(workers, seconds_left, only=self._insurance.is_due)
             await self._hand_over(workers, seconds_left)
             could_park_more = await self._park(workers, seconds_left)
             if not self._at_risk(workers) or not (could_park_more or may_wait()):
                 return
             await asyncio.sleep(_RETRY_INTERVAL)
+
+    async def restart(self, ws: WorkerState) -> None:
+        """Have its nanny start another in its place."""
+
+        def workers() -> list[WorkerState]:
+            return [ws] if self._scheduler.workers.get(ws.address) is ws else []
+
+        end = time.monotonic() + _TO_SAVE_BEFORE_A_RESTART
+        await self.save_results(workers, lambda: end - time.monotonic(), lambda: False)
+        if workers():
+            self._losses.expect(ws.address, "their worker was paused for good, and was restarted.")
+            self._control.close(ws, with_nanny=False)
+            await self._remove(ws)
+
+    def others_take_tasks(self, workers: JobWorkers) -> bool:
+        return bool(self._scheduler.running.difference(workers()))
 
     def would_lose_work(self, workers: JobWorkers) -> bool:
         return any(ws.processing for ws in workers()) or bool(self._at_risk(workers))
@@ -118,7 +143,7 @@ class Drainer:
         # Dask refuses to retire a worker that holds an actor.
         at_risk = self._at_risk(workers)
         holders = [each for each in at_risk if not scheduler.workers[each].actors]
-        if not holders or not scheduler.running.difference(workers()):
+        if not holders or not self.others_take_tasks(workers):
             return
         # The other workers may be full or frozen, so some of the time is kept for parking.
         kept = 0 if self._parking.obstacle() else seconds_left() / 2
@@ -132,9 +157,16 @@ class Drainer:
                     return
                 look_at = time.monotonic() + _BETWEEN_LOOKS
 
-    async def _park(self, workers: JobWorkers, seconds_left: Callable[[], float]) -> bool:
+    async def _park(
+        self,
+        workers: JobWorkers,
+        seconds_left: Callable[[], float],
+        only: Callable[[TaskState], bool] = lambda ts: True,
+    ) -> bool:
         """Returns whether another attempt could park more."""
-        at_risk = self._at_risk(workers)
+        at_risk = {
+            address: list(filter(only, held)) for address, held in self._at_risk(workers).items()
+        }
         copying = asyncio.gather(*(self._parking.park(*each) for each in at_risk.items()))
         try:
             while not copying.done() and seconds_left() > 0 and workers():

@@ -11,7 +11,9 @@ from typing import Any
 
 from dask.utils import format_bytes
 from distributed import Scheduler, SchedulerPlugin
-from distributed.scheduler import TaskState
+from distributed.scheduler import TaskState, WorkerState
+
+from jobqueue_core.tasks import Death, Tasks
 
 # Seconds to wait for the other workers of a job, and for the other jobs that leave with it.
 _GATHERED_FOR = 2
@@ -44,11 +46,13 @@ class _Tally:
 class Losses(SchedulerPlugin):
     """Hears of each worker that took the last copy of a result with it."""
 
-    def __init__(self, scheduler: Scheduler, warn: Callable[[str], None]) -> None:
-        self._scheduler, self._warn = scheduler, warn
+    def __init__(self, scheduler: Scheduler, tasks: Tasks, warn: Callable[[str], None]) -> None:
+        self._scheduler, self._tasks, self._warn = scheduler, tasks, warn
         self._tallies: dict[str, _Tally] = {}
         self._warned_at: dict[str, float] = {}
         self._expected: dict[str, str] = {}
+        self._unexplained: dict[str, list[TaskState]] = {}
+        tasks.on_death(self._explained)
         scheduler.add_plugin(self, name="jobqueue-losses")
 
     def expect(self, address: str, why: str) -> None:
@@ -67,8 +71,16 @@ class Losses(SchedulerPlugin):
     def log_event(self, topic: str, msg: Any) -> None:
         if topic == "all" and isinstance(msg, dict) and msg.get("action") == "remove-worker":
             keys = [*msg.get("lost-computed-tasks", ()), *msg.get("lost-scattered-tasks", ())]
-            why = self._expected.pop(msg.get("worker", ""), _NO_NOTICE)
-            self.add([self._scheduler.tasks[key] for key in keys], why)
+            address, lost = msg.get("worker", ""), [self._scheduler.tasks[key] for key in keys]
+            if address not in self._expected and self._tasks.is_in_doubt(address):
+                self._unexplained[address] = lost
+            else:
+                self.add(lost, self._expected.pop(address, _NO_NOTICE))
+
+    def _explained(self, ws: WorkerState, death: Death) -> None:
+        why = _NO_NOTICE if death.with_its_job else "their worker crashed. Its job's log says why."
+        why = "their worker ran out of memory." if death.of_memory else why
+        self.add(self._unexplained.pop(ws.address, ()), why)
 
     def report(self) -> None:
         now = time.monotonic()

@@ -67,7 +67,6 @@ class Parking(SchedulerPlugin):
         self._refused: dict[Key, str] = {}
         self._is_direct = False
         """Whether the last worker to write saw the folder."""
-        self.on_scatter: Callable[[Key], None] = lambda key: None
         self.stand_in = None if off else self._install(address)
 
     def has(self, ts: TaskState) -> bool:
@@ -120,33 +119,46 @@ class Parking(SchedulerPlugin):
             room = store.room(for_insurance=worth is not None)
             if not (batch := self._still_to_park(batch, room)):
                 continue
-            estimate, outcomes = sum(ts.get_nbytes() for ts in batch), None
-            wanted = [(ts.key, worth(ts) if worth else math.inf) for ts in batch]
-            write = store.begin(address, [ts.key for ts in batch], estimate, room)
-            try:
-                with store.telling_if_slow(
-                    estimate / _SLOWEST_RATE, lambda: self._is_alive(address)
-                ):
-                    worker = self._scheduler.rpc(address)
-                    reply = await worker.jobqueue_park(wanted=wanted, **write.terms)
-                outcomes, self._is_direct = dict(reply["outcomes"]), reply["is_direct"]
-            except Exception:  # It has gone, or has only just joined and lacks our plugin.
+            wanted = {ts: worth(ts) if worth else math.inf for ts in batch}
+            codes = await self._ask_to_write(address, wanted, room)
+            if codes is None:
                 return [ts for ts in results if not self.has(ts)]
-            finally:
-                for key in store.finish(write, outcomes and outcomes.items()):
-                    self._nbytes[key] = self._scheduler.tasks[key].get_nbytes()
-                    self._parked_nbytes += self._nbytes[key]
-            unanswered += [ts for ts in batch if ts.key not in outcomes]
-            for ts in batch:
-                code = outcomes.get(ts.key, (None,))[0]
-                if ts.state == "memory" and code == UNPICKLABLE:
-                    self._refused[ts.key] = "some of them cannot be pickled"
-                elif ts.state == "memory" and code == NO_ROOM and not worth:
-                    self._refused[ts.key] = store.lack_of_room  # It is larger than Dask thinks.
-            if any(code == FAILED for code, *_ in outcomes.values()):
+            unanswered += [ts for ts in batch if ts.key not in codes]
+            self._note_refusals(batch, codes, is_insurance=worth is not None)
+            if FAILED in codes.values():
                 freed = self.give_back(-store.room(for_insurance=True))
                 return [ts for ts in results if not self.has(ts)] if freed else []
         return unanswered
+
+    async def _ask_to_write(
+        self, address: str, worth: dict[TaskState, float], room: float
+    ) -> dict[Key, int] | None:
+        """How it went for each result that the worker has. None if there was no answer."""
+        store, outcomes = self._store, None
+        estimate = sum(ts.get_nbytes() for ts in worth)
+        wanted = [(ts.key, most) for ts, most in worth.items()]
+        write = store.begin(address, [ts.key for ts in worth], estimate, room)
+        try:
+            with store.telling_if_slow(estimate / _SLOWEST_RATE, lambda: self._is_alive(address)):
+                worker = self._scheduler.rpc(address)
+                reply = await worker.jobqueue_park(wanted=wanted, **write.terms)
+            outcomes, self._is_direct = reply["outcomes"], reply["is_direct"]
+        except Exception:  # It has gone, or has only just joined and lacks our plugin.
+            return None
+        finally:
+            for key in store.finish(write, outcomes):
+                self._nbytes[key] = self._scheduler.tasks[key].get_nbytes()
+                self._parked_nbytes += self._nbytes[key]
+        return {key: code for key, (code, *_) in outcomes}
+
+    def _note_refusals(
+        self, batch: Sequence[TaskState], codes: dict[Key, int], *, is_insurance: bool
+    ) -> None:
+        for ts in batch:
+            if ts.state == "memory" and codes.get(ts.key) == UNPICKLABLE:
+                self._refused[ts.key] = "some of them cannot be pickled"
+            elif ts.state == "memory" and codes.get(ts.key) == NO_ROOM and not is_insurance:
+                self._refused[ts.key] = self._store.lack_of_room  # It is larger than Dask thinks.
 
     def give_back(self, nbytes: float) -> bool:
         """Delete insurance until that much room has been made. Returns whether any has."""
@@ -194,7 +206,7 @@ class Parking(SchedulerPlugin):
             scheduler=scheduler,
         )
         stand_in.metrics = {"memory": 0}  # The dashboard's page of a task shows its holders.
-        add, remove, update = scheduler.add_replica, scheduler.remove_replica, scheduler.update_data
+        add, remove = scheduler.add_replica, scheduler.remove_replica
 
         def add_replica(ts: TaskState, ws: WorkerState) -> None:
             add(ts, ws)
@@ -206,14 +218,8 @@ class Parking(SchedulerPlugin):
                 add(ts, stand_in)
             remove(ts, ws)
 
-        def update_data(**scattered: Any) -> None:
-            update(**scattered)
-            for key in scattered["who_has"]:  # Under a name that is in use, it may be a new value.
-                self.forget(key)
-                self.on_scatter(key)
-
         scheduler.add_replica, scheduler.remove_replica = add_replica, remove_replica
-        scheduler.update_data = scheduler.handlers["update_data"] = update_data
+        after_scatter(scheduler, self.forget)  # Under a name that is in use, it may be a new value.
         scheduler.add_plugin(self, name="jobqueue-parking")
         return stand_in
 
@@ -223,6 +229,17 @@ class Parking(SchedulerPlugin):
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **details: Any) -> None:
         self._store.writer_left(worker)
+
+
+def after_scatter(scheduler: Any, then: Callable[[Key], None]) -> None:
+    update = scheduler.update_data
+
+    def update_data(**scattered: Any) -> None:
+        update(**scattered)
+        for key in scattered["who_has"]:
+            then(key)
+
+    scheduler.update_data = scheduler.handlers["update_data"] = update_data
 
 
 def _batches(results: Sequence[TaskState]) -> Iterator[list[TaskState]]:

@@ -39,7 +39,7 @@ class WorkerControl:
     def reclaim_tasks(self, ws: WorkerState) -> None:
         """A paused worker would keep them, though one of its running tasks may wait for them."""
 
-    def close(self, ws: WorkerState) -> None:
+    def close(self, ws: WorkerState, *, with_nanny: bool = True) -> None:
         self._scheduler.close_worker(ws.address)
 
 
@@ -68,10 +68,10 @@ class PausingControl(WorkerControl):
             message = {"op": "steal-request", "key": ts.key, "stimulus_id": self._stimulus}
             self._scheduler.worker_send(ws.address, message)
 
-    def close(self, ws: WorkerState) -> None:
+    def close(self, ws: WorkerState, *, with_nanny: bool = True) -> None:
         # Dask's own close would wait half a minute for tasks that nobody will collect.
         message = {"op": "close", "reason": "jobqueue-dismissed", "executor_wait": False}
-        self._scheduler.worker_send(ws.address, message)
+        self._scheduler.worker_send(ws.address, message | {"nanny": with_nanny})
 
     def _answered(self, **answer: Any) -> None:
         if answer["stimulus_id"] != self._stimulus:

@@ -23,7 +23,7 @@ from jobqueue_core.results.pausing import PAUSING, PausingControl, WorkerControl
 from jobqueue_core.results.serving import Serving
 from jobqueue_core.results.shuffles import SHUFFLING, Shuffles
 from jobqueue_core.results.store import Store
-from jobqueue_core.tasks import Workload
+from jobqueue_core.tasks import Tasks
 
 
 class Results(contextlib.ExitStack):
@@ -33,6 +33,7 @@ class Results(contextlib.ExitStack):
         self,
         scheduler: Scheduler,
         features: Features,
+        tasks: Tasks,
         first_pool: JobRequest,
         address: str,
         warn: Callable[[str], None],
@@ -42,7 +43,8 @@ class Results(contextlib.ExitStack):
         """``address`` is the one at which workers reach the Dask scheduler."""
         super().__init__()
         self.warn, self.jobs_are_wanted = warn, jobs_are_wanted
-        self._losses = losses = Losses(scheduler, warn)
+        self._losses = losses = Losses(scheduler, tasks, warn)
+        self._workload = tasks.workload
         limit = first_pool.settings.cluster.park_limit
         self._scheduler, self._address, self._actor_calls = scheduler, address, 0
         self._store = store = Store(first_pool.park_folder, limit, warn)
@@ -62,7 +64,9 @@ class Results(contextlib.ExitStack):
                     scheduler, store, parking, insurance.insist, jobs_are_leaving
                 )
         control = (PausingControl if features.has(PAUSING) else WorkerControl)(scheduler)
-        self.drainer = Drainer(scheduler, control, self.parking, losses)
+        self.drainer = Drainer(scheduler, control, self.parking, self._insurance, losses)
+        is_secured = self._insurance.is_secured if self._insurance else lambda ws: True
+        tasks.protect_results(is_secured, self.drainer.restart)
         for keep in (self.drainer.is_worth_logging, is_not_about_a_loss):
             self.enter_context(logs.filtered("distributed.scheduler", keep))
 
@@ -82,7 +86,7 @@ class Results(contextlib.ExitStack):
         """How many results are on disk, and in how many bytes."""
         return len(self._store.place_of), self._store.used
 
-    def review(self, workload: Workload) -> None:
+    def review(self) -> None:
         """Call it a few times a second."""
         self._losses.report()
         self._store.review()
@@ -90,11 +94,12 @@ class Results(contextlib.ExitStack):
             self._insurance.review()
         with_actors = (ws for ws in self._scheduler.workers.values() if ws.actors)
         calls = sum(ws.metrics.get(ACTOR_CALLS, 0) for ws in with_actors)
-        workload.arrivals += calls > self._actor_calls
+        self._workload.arrivals += calls > self._actor_calls
         self._actor_calls = calls
 
-    def demand(self, workload: Workload, *, busy: bool) -> Demand:
-        obstacle, unparkable = self.parking.obstacle(), ""
+    def demand(self, walltime: float | None, *, busy: bool) -> Demand:
+        """Of a pool with this walltime."""
+        workload, obstacle, unparkable = self._workload, self.parking.obstacle(), ""
         if workload.holds_actors:
             unparkable = "Dask actors, which cannot be parked."
         elif obstacle and workload.holds_results:
@@ -102,7 +107,7 @@ class Results(contextlib.ExitStack):
             unparkable = f"{size} of results, and {obstacle}."
         return Demand(
             busy=busy,
-            longest_task=workload.longest_task(),
+            longest_task=workload.longest_task(walltime),
             parking_seconds=None if obstacle else self.parking.seconds_needed(),
             unparkable=unparkable,
             shuffling=busy and bool(self._shuffles and self._shuffles.any_in_workers),

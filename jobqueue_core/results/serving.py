@@ -15,7 +15,13 @@ from distributed import Scheduler
 from distributed.comm.core import Comm
 from distributed.core import Status
 
-from jobqueue_core.results.in_workers.records import FOLDER_IS_AWAY, is_final, patiently, unpacked
+from jobqueue_core.results.in_workers.records import (
+    FOLDER_IS_AWAY,
+    is_final,
+    patiently,
+    unpacked,
+    why_of,
+)
 from jobqueue_core.results.losses import Losses
 from jobqueue_core.results.parking import Parking
 from jobqueue_core.results.store import Place, Store
@@ -73,7 +79,7 @@ class Serving:
                 try:
                     found[key] = unpacked(await patiently(read, place.size), deserialize=False)
                 except OSError as error:
-                    self._unreadable(key, place, (error.errno or 0, error.strerror or str(error)))
+                    self._unreadable(key, place, why_of(error))
         return found
 
     def _unreadable(self, key: Key, place: Sequence[Any], why: tuple[int, str]) -> None:

@@ -20,7 +20,7 @@ from dask.utils import format_bytes
 
 from jobqueue_core.host.executor import SerialExecutor
 from jobqueue_core.host.folder import is_gone, make_private_folder, remove_tree
-from jobqueue_core.results.in_workers.records import Files
+from jobqueue_core.results.in_workers.records import Files, why_of
 from jobqueue_core.results.in_workers.writing import FAILED, WRITTEN, Outcome
 
 _Value = TypeVar("_Value")
@@ -236,7 +236,7 @@ class Store:
         try:
             return {"value": await self.on_disk(work, Path(name).name, *more)}
         except OSError as error:
-            return {"error": (error.errno or 0, error.strerror or str(error))}
+            return {"error": why_of(error)}
 
     def _write_piece(self, name: str, offset: int, data: bytes) -> None:
         if is_gone(self.folder):  # Sites purge their scratch.

@@ -1,19 +1,26 @@
-"""Work that starts again when a walltime cuts it short, and so could be paid for forever."""
+"""Work that starts again when a walltime cuts it short, and so could be paid for for ever."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from dask.typing import Key
 from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
 from jobqueue_core.dask_features import Feature
-from jobqueue_core.errors import JobFailedError
-from jobqueue_core.fleet import StopReason
+from jobqueue_core.errors import JobFailedError, abbreviated
+from jobqueue_core.fleet import JobTime, StopReason
+from jobqueue_core.tasks.ladder import Run, after_walltime
+from jobqueue_core.tasks.lessons import Lessons
+from jobqueue_core.tasks.moves import Moves
+from jobqueue_core.tasks.needs import Offer
+from jobqueue_core.tasks.offers import Offers
+from jobqueue_core.tasks.parents import Parents
 from jobqueue_core.tasks.progress import Progress
-from jobqueue_core.tasks.workload import Workload
 
 COUNTING_ATTEMPTS = Feature(
     "work that is longer than the walltime is tried for ever",
@@ -21,42 +28,67 @@ COUNTING_ATTEMPTS = Feature(
         "distributed.scheduler:WorkerState.executing": "The tasks that a walltime cuts short.",
         "distributed.shuffle._core:barrier_key": "Names a shuffle through its restarts.",
         "scheduler:plugins.shuffle.active_shuffles": "Which workers take part in which shuffle.",
-        "scheduler:task_groups": "Counts tasks by state, without a visit to each.",
     },
 )
 
 _ATTEMPTS = 3
+_DONE = ("memory", "erred", "released", "forgotten")
 _SHUFFLE = "A job reached its walltime during a P2P shuffle or rechunk"
 _SHUFFLE_ADVICE = "Raise walltime=, or give it a park_directory= with room for its pieces."
 
 
 class Walltimes:
-    """Counts the attempts of each task and shuffle, across all pools, and ends them at three."""
+    """Moves or fails the tasks that are cut short, and ends a shuffle at its third attempt."""
 
     def __init__(
-        self, scheduler: Scheduler, workload: Workload, warn: Callable[[str], None]
+        self,
+        scheduler: Scheduler,
+        lessons: Lessons,
+        offers: Offers,
+        parents: Parents,
+        moves: Moves,
+        warn: Callable[[str], None],
     ) -> None:
-        self._scheduler = scheduler
+        self._scheduler, self._lessons, self._offers = scheduler, lessons, offers
+        self._parents, self._moves, self._warn = parents, moves, warn
         self.progress = Progress(scheduler)
-        self._workload, self._warn = workload, warn
         self._times_cut_short: WeakKeyDictionary[TaskState, int] = WeakKeyDictionary()
         self._generation: WeakKeyDictionary[TaskState, set[str]] = WeakKeyDictionary()
         """For each shuffle, the workers that were there when it was last cut short."""
+        self._children: WeakKeyDictionary[TaskState, set[Key]] = WeakKeyDictionary()
+        """For each parent, those that had finished when it was last cut short."""
 
     def count(self, workers: Sequence[WorkerState]) -> StopReason | None:
         """These workers go at their walltime. Returns why no more jobs should follow, if so."""
-        self._count_tasks(workers)
+        for ws in workers:
+            offer, job = self._offers.of_worker(ws), self._offers.time_of(ws)
+            self.cut_short(ws, list(ws.processing), offer, job)
         return self._count_shuffles({ws.address for ws in workers})
 
-    def _count_tasks(self, workers: Sequence[WorkerState]) -> None:
-        for ws in workers:
-            for ts in ws.executing.keys() & ws.processing:
-                message = f"Task {ts.key!r} was still running at its job's walltime"
-                if self._add_attempt(ts) < _ATTEMPTS:
-                    self._warn(f"{message}, and starts again elsewhere.")
-                else:
-                    error = JobFailedError(f"{message}, {_ATTEMPTS} times. Raise walltime=.")
-                    self._workload.fail(ts, error, worker=ws.address)
+    def cut_short(
+        self, ws: WorkerState, tasks: Sequence[TaskState], offer: Offer, job: JobTime
+    ) -> None:
+        moves = self._moves
+        for ts in tasks:
+            if ts not in ws.executing or ts.state in _DONE or self._got_further(ts):
+                continue
+            seconds = ws.executing[ts]
+            whole = job.is_whole(seconds + max(0, job.as_of - ws.last_seen))
+            run = Run(offer=offer, seconds=seconds, had_whole_job=whole)
+            needs = after_walltime(self._lessons.needs_of(ts), run, moves.offers_for(ts))
+            words = f"Task {abbreviated(ts.key)} was still running at its job's walltime"
+            if needs is None:
+                limit = f" of {offer.walltime:g} s" if math.isfinite(offer.walltime) else ""
+                words += f"{limit}, after {seconds:.0f} s in a job that was new."
+                moves.fail(ts, JobFailedError(f"{words} {moves.advice(ts, 'walltime', offer)}"))
+            elif not moves.go_on(ts, needs, "walltime", offer):
+                moves.say_once(ts, "again", f"{words}, and starts again in a job with more time.")
+
+    def _got_further(self, ts: TaskState) -> bool:
+        """A task that starts tasks may take many jobs, so long as it finds their results again."""
+        before, now = self._children.get(ts, set()), self._parents.finished_children(ts)
+        self._children[ts] = now
+        return before < now
 
     def _count_shuffles(self, leaving: set[str]) -> StopReason | None:
         for barrier in self._shuffles_on(leaving):

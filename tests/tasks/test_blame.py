@@ -10,11 +10,14 @@ import pytest
 from distributed import Client, KilledWorker
 
 
-def test_a_task_that_kills_its_workers_is_still_blamed(start):
+def test_a_task_that_kills_its_workers_is_still_blamed_and_its_neighbours_are_not(start):
     with dask.config.set({"distributed.scheduler.allowed-failures": 1}):
-        cluster = start(n_workers=1)
-    with Client(cluster) as client, pytest.raises(KilledWorker):
-        client.submit(os._exit, 1).result(60)
+        cluster = start(n_workers=1, cores=3, processes=1)
+    with Client(cluster) as client:
+        neighbours = client.map(time.sleep, [2, 2], pure=False)
+        with pytest.raises(KilledWorker):
+            client.submit(os._exit, 1).result(60)
+        assert client.gather(neighbours) == [None, None]
 
 
 def test_a_task_that_exceeds_its_memory_says_so(start):

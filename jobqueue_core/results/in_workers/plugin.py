@@ -1,6 +1,7 @@
 """Lets a worker write and read the store: by itself if it sees the folder, or through the owner."""
 
 import asyncio
+import contextlib
 import contextvars
 import os
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -10,14 +11,23 @@ from typing import Any, ClassVar
 import distributed
 from distributed import WorkerPlugin
 
-from jobqueue_core.results.in_workers.records import Files, patiently, unpacked
+from jobqueue_core.results.in_workers.records import (
+    Files,
+    no_answer,
+    patience,
+    patiently,
+    unpacked,
+    why_of,
+)
 from jobqueue_core.results.in_workers.shuffling import FileShuffles
 from jobqueue_core.results.in_workers.writing import write_results
 
 ACTOR_CALLS = "jobqueue_actor_calls"
 # The owner holds this much at a time, and encrypting it takes its event loop some milliseconds.
 _PIECE_BYTES = 2**22
+# Beside one for each task that may run a shuffle.
 _THREADS = 4
+_AT_FIRST_TRY = 10
 
 
 class NodeFiles(Files):
@@ -72,12 +82,12 @@ class StorePlugin(WorkerPlugin):
     def setup(self, worker: Any) -> None:
         self._worker, self._loop = worker, asyncio.get_running_loop()
         self._files = NodeFiles(self.settings["folder"], self.settings["secret"], self._ask_owner)
-        self._threads = ThreadPoolExecutor(_THREADS, "jobqueue store")
+        self._threads = ThreadPoolExecutor(_THREADS + worker.state.nthreads, "jobqueue store")
         worker.handlers["jobqueue_park"] = self._park
         module: Any = distributed.worker
         self._get_from_worker, module.get_data_from_worker = module.get_data_from_worker, self._get
         if self.settings["shuffles"] and "shuffle" in worker.plugins:
-            FileShuffles(worker.plugins["shuffle"], self._files, self._ask_owner)
+            FileShuffles(worker.plugins["shuffle"], self._files, self._ask_owner, self._on_disk)
         self._actor_calls = 0
         worker.metrics[ACTOR_CALLS] = lambda worker: self._actor_calls
         for name in ("actor_execute", "actor_attribute"):
@@ -100,19 +110,44 @@ class StorePlugin(WorkerPlugin):
         """In place of Dask's own way to fetch results. One that is left out is looked for again."""
         if rpc is not self._worker.rpc or worker != self.settings["address"]:
             return await self._get_from_worker(rpc, keys, worker, **more)
-        owner, data = self._worker.scheduler, {}
-        for key, *place in await owner.jobqueue_locate(keys=list(keys)):
+        owner = self._worker.scheduler
+        places = await owner.jobqueue_locate(keys=list(keys))
+        data: dict[Any, Any] = {}
+        # All in one go, since each turn to a thread takes longer than a small read.
+        found: dict[Any, Any] = {}
+        reading = self._in_thread(self._read_each, places, found)
+        with contextlib.suppress(OSError, asyncio.TimeoutError):
+            await asyncio.wait_for(reading, _AT_FIRST_TRY + sum(each[3] for each in places) / 1e6)
+        for key, *place in places:
             try:
-                payload = await self._read(*place)
+                data[key] = (
+                    found[key]
+                    if key in found
+                    else await self._in_thread(unpacked, await self._read(*place))
+                )
             except OSError as error:
-                why = error.errno or 0, error.strerror or str(error)
-                await owner.jobqueue_unreadable(key=key, place=place, why=why)
-            else:
-                data[key] = await self._in_thread(unpacked, payload)
+                await owner.jobqueue_unreadable(key=key, place=place, why=why_of(error))
         return {"status": "OK", "data": data}
+
+    def _read_each(self, places: Sequence[Sequence[Any]], found: dict[Any, Any]) -> None:
+        for key, *place in places:
+            found[key] = unpacked(self._files.read_result(*place))
 
     def _read(self, name: str, offset: int, size: int) -> Awaitable[memoryview]:
         return patiently(lambda: self._in_thread(self._files.read_result, name, offset, size), size)
+
+    def _on_disk(self, work: Callable[[], Any], size: int, *, again: bool) -> Any:
+        """For a task's thread, which a file system that hangs must not keep for ever."""
+
+        async def limited() -> Any:
+            if again:
+                return await patiently(lambda: self._in_thread(work), size)
+            try:
+                return await asyncio.wait_for(self._in_thread(work), patience(size))
+            except asyncio.TimeoutError:
+                raise no_answer() from None
+
+        return asyncio.run_coroutine_threadsafe(limited(), self._loop).result()
 
     def _in_thread(self, work: Callable[..., Any], *arguments: Any) -> Awaitable[Any]:
         context = contextvars.copy_context()

@@ -25,7 +25,7 @@ FOLDER_IS_AWAY = errno.ENODEV
 # From this size on, it pays to hash a record while it is being written.
 _LARGE = 2**22
 # Seconds between the attempts to read, and for all of them, beside a second for each megabyte.
-BETWEEN_READS, READ_PATIENCE = 1, 120
+_BETWEEN_READS, _PATIENCE = 1, 120
 
 
 class DamagedError(OSError):
@@ -35,14 +35,27 @@ class DamagedError(OSError):
         super().__init__(errno.EBADMSG, "it has been damaged")
 
 
+def why_of(error: OSError) -> tuple[int, str]:
+    """In a form that can be sent. ``OSError(*why)`` makes an error of it again."""
+    return error.errno or 0, error.strerror or str(error)
+
+
 def is_final(error: OSError) -> bool:
     """Whether another attempt to read would be in vain."""
     return error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EBADMSG)
 
 
+def no_answer() -> OSError:
+    return OSError(errno.ETIMEDOUT, "its file system does not answer")
+
+
+def patience(size: int) -> float:
+    return _PATIENCE + size / 1e6
+
+
 async def patiently(read: Callable[[], Awaitable[_Value]], size: int) -> _Value:
     """Raises only if the answer is final, or if there has been none for minutes."""
-    trouble = OSError(errno.ETIMEDOUT, "its file system does not answer")
+    trouble = no_answer()
 
     async def again_and_again() -> _Value:
         nonlocal trouble
@@ -53,10 +66,10 @@ async def patiently(read: Callable[[], Awaitable[_Value]], size: int) -> _Value:
                 if is_final(error):
                     raise
                 trouble = error
-            await asyncio.sleep(BETWEEN_READS)
+            await asyncio.sleep(_BETWEEN_READS)
 
     try:
-        return await asyncio.wait_for(again_and_again(), READ_PATIENCE + size / 1e6)
+        return await asyncio.wait_for(again_and_again(), patience(size))
     except asyncio.TimeoutError:
         raise trouble from None
 

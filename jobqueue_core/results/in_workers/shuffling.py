@@ -10,26 +10,25 @@ that one output needs. Its task's result names that file, and the barrier's resu
 import functools
 import itertools
 import struct
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from distributed import Reschedule, get_worker
 
 from jobqueue_core.results.in_workers.records import (
-    BETWEEN_READS,
-    READ_PATIENCE,
     DamagedError,
     Files,
-    is_final,
     packed,
     size_of,
     unpacked,
+    why_of,
 )
 
 THROUGH_FILES = "This shuffle runs through jobqueue's files."
 _OFFSET_BYTES = 8
 _LAYOUTS_KEPT = 64
+# Only for the time that reading may take.
+_LARGEST_OUTPUT = 2**30
 
 
 class FrameLayout:
@@ -102,8 +101,10 @@ def _along_axes(axes: Sequence[Sequence[Any]], index: tuple[int, ...]) -> list[A
 class FileShuffles:
     """Stands in front of the three methods by which tasks reach Dask's own shuffle plugin."""
 
-    def __init__(self, p2p: Any, files: Files, ask_owner: Callable[..., Any]) -> None:
-        self._files, self._ask_owner = files, ask_owner
+    def __init__(
+        self, p2p: Any, files: Files, ask_owner: Callable[..., Any], on_disk: Callable[..., Any]
+    ) -> None:
+        self._files, self._ask_owner, self._on_disk = files, ask_owner, on_disk
         self._layout = functools.lru_cache(_LAYOUTS_KEPT)(self._fetch_layout)
         self._add, p2p.add_partition = p2p.add_partition, self.add_partition
         self._barrier, p2p.barrier = p2p.barrier, self.barrier
@@ -123,8 +124,10 @@ class FileShuffles:
         if not name:
             raise _again()
         records = [(f"{name} slot {slot}", payload) for slot, payload in enumerate(payloads)]
+        table = struct.pack(f"<{len(offsets)}Q", *offsets)
+        write = functools.partial(self._files.write_records, name, 0, records, table)
         try:
-            self._files.write_records(name, 0, records, struct.pack(f"<{len(offsets)}Q", *offsets))
+            self._on_disk(write, offsets[-1], again=False)
         except OSError as error:
             raise self._failed(id, error) from None
         self._ask_owner("jobqueue_shuffle_wrote", name=name)
@@ -144,26 +147,24 @@ class FileShuffles:
         if isinstance(inputs, int):
             return self._get(id, inputs, output, **more)
         layout = self._layout(id)
+        places = [(slot, *inputs[source]) for source, slot in layout.slots(output, inputs)]
+        at_most = sum(size for *_, size in places)
         try:
-            slots = layout.slots(output, inputs)
-            payloads = [self._read_patiently(slot, *inputs[source]) for source, slot in slots]
+            payloads = self._on_disk(
+                lambda: [self._read(*place) for place in places],
+                min(at_most, _LARGEST_OUTPUT),
+                again=True,
+            )
         except OSError as error:
             raise self._failed(id, error) from None
         return layout.join([unpacked(each) if each else None for each in payloads], output)
 
-    def _read_patiently(self, slot: int, name: str, size: int) -> memoryview:
-        deadline = time.monotonic() + READ_PATIENCE
-        while True:
-            try:
-                entry = self._files.read(name, slot * _OFFSET_BYTES, 2 * _OFFSET_BYTES)
-                start, end = struct.unpack("<2Q", entry)
-                if not start < end <= size:
-                    raise DamagedError
-                return self._files.read_record(name, start, end - start, f"{name} slot {slot}")
-            except OSError as error:
-                if is_final(error) or time.monotonic() > deadline:
-                    raise
-            time.sleep(BETWEEN_READS)
+    def _read(self, slot: int, name: str, size: int) -> memoryview:
+        entry = self._files.read(name, slot * _OFFSET_BYTES, 2 * _OFFSET_BYTES)
+        start, end = struct.unpack("<2Q", entry)
+        if not start < end <= size:
+            raise DamagedError
+        return self._files.read_record(name, start, end - start, f"{name} slot {slot}")
 
     def _fetch_layout(self, id: str) -> Any:
         spec = self._ask_owner("jobqueue_shuffle_spec", shuffle=id)
@@ -172,7 +173,7 @@ class FileShuffles:
         return ArrayLayout(spec) if hasattr(spec, "old") else FrameLayout(spec)
 
     def _failed(self, id: str, error: OSError | None) -> Exception:
-        trouble = error and (error.errno or 0, error.strerror or str(error))
+        trouble = error and why_of(error)
         key = get_worker().get_current_task()
         self._ask_owner("jobqueue_shuffle_failed", shuffle=id, key=key, why=trouble)
         return _again()

@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jobqueue_core.results.in_workers.records import Files, Parts, packed, result_label, size_of
+from jobqueue_core.results.in_workers.records import (
+    Files,
+    Parts,
+    packed,
+    result_label,
+    size_of,
+    why_of,
+)
 
 # Smaller results share a file, since quotas also count files. It stays until all are released.
 OWN_FILE_FROM = 2**20
@@ -59,5 +66,5 @@ def _failure_of(
     try:
         files.write_records(name, offset, records)
     except OSError as error:
-        return FAILED, error.errno or 0, error.strerror or str(error)
+        return FAILED, *why_of(error)
     return None

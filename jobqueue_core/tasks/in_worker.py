@@ -1,0 +1,32 @@
+"""A worker plugin. It is sent as text, and runs where only Dask may be installed."""
+
+import logging
+from typing import Any
+
+from distributed import WorkerPlugin
+
+OFFER = "jobqueue-offer"
+SETUP_FAILED = "jobqueue-setup-failed"
+
+
+class Joining(WorkerPlugin):
+    """Takes the resources that the owner says this worker has, and reports plugins that fail."""
+
+    def setup(self, worker: Any) -> None:
+        self._worker = worker
+        worker.stream_handlers[OFFER] = self._take
+        logging.getLogger("distributed.worker").addFilter(self._notice_failure)
+
+    def _take(self, resources: dict[str, float]) -> None:
+        """This comes before any task, and after all plugins are set up."""
+        # From here on, the client that registers a plugin hears of its failure.
+        logging.getLogger("distributed.worker").removeFilter(self._notice_failure)
+        state = self._worker.state
+        for name in resources.keys() - state.total_resources.keys():
+            state.total_resources[name] = state.available_resources[name] = resources[name]
+
+    def _notice_failure(self, record: logging.LogRecord) -> bool:
+        if str(record.msg).endswith("failed to setup") and record.exc_info:
+            news = {"words": record.getMessage(), "error": repr(record.exc_info[1])[:500]}
+            self._worker.log_event(SETUP_FAILED, news)
+        return True

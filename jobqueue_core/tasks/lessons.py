@@ -1,0 +1,149 @@
+"""What has been learned of single tasks, and of whole kinds, from runs that did not finish."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from dask.typing import Key
+from distributed import Scheduler, SchedulerPlugin
+from distributed.scheduler import TaskState
+
+from jobqueue_core.tasks.needs import NOTHING, Alone, Needs
+
+# Once this many of a kind have moved, and more than have finished where they were, the rest follow.
+_MOVES_FOR_A_KIND = 3
+
+
+class Outgrown(NamedTuple):
+    """A task was too much for a pool."""
+
+    kind: str
+    what: Literal["memory", "walltime"]
+    limit: float
+    """In bytes or seconds."""
+    has_moved: bool
+
+
+@dataclass
+class History:
+    """Of one task."""
+
+    needs: Needs
+    """Only the learned part."""
+    deaths: int = 0
+    crowd: _Crowd | None = None
+
+
+@dataclass(eq=False)
+class _Crowd:
+    """Tasks that ran out of memory together. If each then fits alone, they were too many."""
+
+    untried: set[TaskState]
+    kinds: set[str]
+    memory_each: int
+
+
+@dataclass
+class _Kind:
+    """One of Dask's groups of tasks, for as long as it has any."""
+
+    needs: Needs = NOTHING
+    moves: Counter[str] = field(default_factory=Counter)
+
+
+class Lessons(SchedulerPlugin):
+    """Gives the `Needs` of any task."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._tasks: dict[TaskState, History] = {}
+        self._kinds: dict[str, _Kind] = {}
+        self._untroubled: Counter[str] = Counter()
+        """By kind, the tasks that finished at their first run."""
+        self.listeners: list[Callable[[TaskState | None], None]] = []
+        """Each hears of a task whose needs have changed. None stands for many."""
+        scheduler.add_plugin(self, name="jobqueue-lessons")
+
+    def learned(self, ts: TaskState) -> Needs:
+        known = self._tasks.get(ts) or (self._kinds and self._kinds.get(ts.group.name))
+        return known.needs if known else NOTHING
+
+    def needs_of(self, ts: TaskState) -> Needs:
+        needs = self.learned(ts)
+        if ts.resource_restrictions:
+            amounts = ((str(name), _amount(n)) for name, n in ts.resource_restrictions.items())
+            needs = needs._replace(resources=tuple(sorted(amounts)))
+        if (ts.worker_restrictions or ts.host_restrictions) and not ts.loose_restrictions:
+            places = {*(ts.worker_restrictions or ()), *(ts.host_restrictions or ())}
+            needs = needs._replace(places=frozenset(places))
+        return needs
+
+    def history(self, ts: TaskState) -> History:
+        return self._tasks.setdefault(ts, History(self.learned(ts)))
+
+    def learn(self, ts: TaskState, needs: Needs) -> None:
+        self.history(ts).needs = needs._replace(resources=(), places=frozenset())
+        self._tell(ts)
+
+    def forget(self, ts: TaskState) -> None:
+        self._tasks.pop(ts, None)
+
+    def crowded(self, tasks: Collection[TaskState], running: int, limit: float) -> None:
+        """``running`` of these took more than ``limit`` together. Next time, half as many run."""
+        if running > 1 and math.isfinite(limit):
+            crowd = _Crowd(set(tasks), {ts.group.name for ts in tasks}, int(limit / (running // 2)))
+            for ts in tasks:
+                self.history(ts).crowd = crowd
+
+    def moved(self, ts: TaskState, what: Literal["memory", "walltime"]) -> None:
+        history, name = self.history(ts), ts.group.name
+        history.crowd = None  # So the others of it are never all cleared.
+        kind = self._kinds.setdefault(name, _Kind())
+        kind.moves[what] += 1
+        if kind.moves[what] >= max(_MOVES_FOR_A_KIND, self._untroubled[name] + 1):
+            self._learn_of_kind(name, what, getattr(history.needs, what))
+
+    def transition(self, key: Key, start: str, finish: str, *args: Any, **details: Any) -> None:
+        if finish == "memory" and start == "processing":
+            ts = self._scheduler.tasks[key]
+            if history := self._tasks.get(ts):
+                self._finished(ts, history)
+            elif self.learned(ts) == NOTHING:
+                self._untroubled[ts.group.name] += 1
+        elif self._tasks and finish in ("erred", "forgotten"):  # A retry starts afresh.
+            self.forget(self._scheduler.tasks[key])
+
+    def review(self) -> None:
+        groups = self._scheduler.task_groups
+        for table in (self._kinds, self._untroubled):
+            for name in table.keys() - groups.keys():
+                del table[name]
+
+    def _finished(self, ts: TaskState, history: History) -> None:
+        """Should its result be lost, it still needs as large a pool."""
+        history.deaths, history.needs = 0, history.needs._replace(alone=Alone.NO, seconds=0)
+        if crowd := history.crowd:
+            history.crowd = None
+            crowd.untried.discard(ts)
+            for name in () if crowd.untried else crowd.kinds:
+                self._learn_of_kind(name, "memory", crowd.memory_each)
+
+    def _learn_of_kind(self, name: str, what: str, amount: Any) -> None:
+        kind = self._kinds.setdefault(name, _Kind())
+        if amount > getattr(kind.needs, what):
+            kind.needs = kind.needs._replace(**{what: amount})
+            self._tell(None)
+
+    def _tell(self, ts: TaskState | None) -> None:
+        for listener in self.listeners:
+            listener(ts)
+
+
+def _amount(value: object) -> float:
+    """No worker has enough of what is not a number."""
+    return float(value) if isinstance(value, numbers.Real) and value == value else math.inf
