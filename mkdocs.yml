@@ -15,6 +15,7 @@ nav:
       - jupyter.md
       - environment.md
       - campaigns.md
+      - sweeps.md
       - costs.md
       - gpus.md
       - nodes.md

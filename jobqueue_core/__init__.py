@@ -86,10 +86,11 @@ def make_cluster(scheduler: str | None = None, /, **options: Any) -> JobqueueClu
     return JobqueueCluster(scheduler, **options)
 
 
-def connect(name: str, *, shutdown_on_close: bool = True) -> RunningCluster:
+def connect(name: str, *, shutdown_on_close: bool = False) -> RunningCluster:
     """A cluster that another process of this user runs, for ``Client(connect("mine"))``.
 
-    The handle's ``close()`` ends that cluster, unless ``shutdown_on_close`` is false.
+    A campaign that rests is resumed. The handle's ``close()`` only disconnects, unless
+    ``shutdown_on_close`` is set.
     """
     from jobqueue_core.detached import RunningCluster
 

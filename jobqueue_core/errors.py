@@ -62,8 +62,9 @@ def may_pass(error: BaseException | None) -> bool:
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that names the nearest known word, or nothing."""
-    nearest = difflib.get_close_matches(word, list(known), n=1)
-    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+    spelled = {each.casefold(): each for each in known}
+    nearest = difflib.get_close_matches(word.casefold(), spelled, n=1)
+    return f" Did you mean {spelled[nearest[0]]!r}?" if nearest else ""
 
 
 def abbreviated(value: object) -> str:

@@ -15,15 +15,20 @@ def main(process: str, *arguments: str) -> None:
         from jobqueue_core.recovery.orphans import after_owner
 
         after_owner(*arguments)
-    elif process == "owner":  # With a detached cluster's folder.
+        from jobqueue_core.detached import tidy_up
+
+        tidy_up()
+    elif (
+        process == "owner"
+    ):  # With a detached cluster's folder, and the id of any job that it is in.
         from jobqueue_core.detached import held_by_this_process
 
         with held_by_this_process(Path(arguments[0])):  # First, since the imports can take long.
             from jobqueue_core.cluster import JobqueueCluster
             from jobqueue_core.detached import run_owner
 
-            run_owner(arguments[0], JobqueueCluster)
-    elif process == "monitor":  # Likewise.
+            run_owner(JobqueueCluster, *arguments)
+    elif process == "monitor":  # With that folder.
         from jobqueue_core.detached import run_monitor
 
         run_monitor(*arguments)

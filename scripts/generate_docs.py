@@ -13,7 +13,7 @@ from jobqueue_core.plugins import registry
 
 ROOT = Path(__file__).parents[1]
 # Members of the report that only its own views use.
-INTERNAL = ("cells", "history", "headline", "rows", "plot")
+INTERNAL = ("cells", "history", "headline", "rows", "task_rows", "after", "plot")
 # Their other members repeat those of JobqueueCluster.
 ONLY_DOCUMENTED = ("HostedCluster", "RunningCluster")
 

@@ -13,7 +13,7 @@ from jobqueue_core.testing import wait_until
 LONG = 240
 
 
-def stories_fixture():
+def stories_fixture(*, with_scheduler=False):
     """It runs every chosen ``story`` of its module, and maps each to its future."""
 
     @pytest.fixture(scope="module")
@@ -24,7 +24,8 @@ def stories_fixture():
         # All end here, before any test's own fixtures change the environment under them.
         with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(len(chosen)) as pool:
             patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
-            return {story: pool.submit(story, tmp_path_factory.mktemp("story")) for story in chosen}
+            first = [request.config.getoption("--scheduler")] * with_scheduler
+            return {s: pool.submit(s, *first, tmp_path_factory.mktemp("story")) for s in chosen}
 
     return runs
 

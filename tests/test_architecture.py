@@ -24,11 +24,19 @@ PLUGINS = sorted(
 MAY_USE_PRIVATE_NAMES = {
     "cluster": ["cluster", "silence", "workers"],
     "costs": ["bill", "meter", "worker_metrics"],
-    "detached": ["handle", "link", "owner", "relay", "service"],
+    "detached": [
+        "handle",
+        "lifetime",
+        "link",
+        "owner",
+        "relay",
+        "service",
+        *(f"campaign/{name}" for name in ("besides", "campaign", "graph", "restoring", "tally")),
+    ],
     "on_nodes": ["import_path", "shipping", "users_code", "versions", "worker_launcher"],
     "results": [
         *("departures", "drainer", "insurance", "losses", "parking", "pausing", "results"),
-        *("retiring", "serving", "shuffles"),
+        *("lasting", "retiring", "serving", "shuffles"),
         *("in_workers/plugin", "in_workers/records", "in_workers/shuffling"),
     ],
     "security": ["http_guard", "http_ports", "tls", "tls_errors"],

@@ -6,13 +6,15 @@ import contextlib
 import io
 import re
 import socket
+from pathlib import Path
 from typing import Any
 
 import click
 
 from jobqueue_core.batch.client import BatchClient
 from jobqueue_core.cli import output
-from jobqueue_core.detached import scheduler_jobs
+from jobqueue_core.costs import find_report
+from jobqueue_core.detached import cluster_logs, resting_campaigns, scheduler_jobs, tidy_up
 from jobqueue_core.errors import JobqueueError, suggest
 from jobqueue_core.fleet import Rejected, status_of
 from jobqueue_core.host.folder import is_gone
@@ -36,15 +38,31 @@ def ps(as_json: bool) -> None:
             facts = ledger.facts()
             cluster |= {key: facts[key] for key in ("scheduler", "host")}
             cluster |= {"cluster": facts["name"], "owner": ledger.owner()}
-            rows += [cluster | job for job in _jobs(ledger)]
+            if cluster["owner"] != "dead" and (why := _why_stopped(facts["name"], ledger)):
+                cluster |= {"owner": "stopped", "reason": why}
+            rows += [
+                cluster | job | {"reason": cluster["reason"] or job["reason"]}
+                for job in _jobs(ledger)
+            ]
             clusters[cluster["cluster"], cluster["host"], cluster["owner"]] = cluster
         except JobqueueError as error:
             rows.append(cluster | {"reason": str(error)})
     # Each pool has a ledger. A cluster gets one row without a job, if none of them has any.
     listed = {(row["cluster"], row["host"], row["owner"]) for row in rows}
     rows += [row for key, row in clusters.items() if key not in listed]
-    own_jobs = [dict.fromkeys(_COLUMNS) | row for row in scheduler_jobs()]
+    own_jobs = [dict.fromkeys(_COLUMNS) | row for row in (*resting_campaigns(), *scheduler_jobs())]
     output.show(_COLUMNS, [*own_jobs, *rows], as_json=as_json)
+
+
+def _why_stopped(name: str, ledger: Ledger) -> str:
+    with contextlib.suppress(JobqueueError):  # It has had no job yet.
+        report = find_report(name)
+        if (
+            report.state == "stopped"
+            and Ledger.of(report.id).facts()["pid"] == ledger.facts()["pid"]
+        ):
+            return report.reason.splitlines()[0]
+    return ""
 
 
 def _jobs(ledger: Ledger) -> list[dict[str, Any]]:
@@ -70,11 +88,17 @@ def _jobs(ledger: Ledger) -> list[dict[str, Any]]:
 @click.argument("job", required=False)
 @click.option("--path", is_flag=True, help="Print only where it is, as for tail -f.")
 def logs(job: str | None, path: bool) -> None:
-    """Print the log of a job, by default of your latest."""
+    """Print the log of a job, by default of your latest, or of a detached cluster by its name."""
     known = log_index.logs()
     job = job or next(reversed(known), "")
+    for name, where in cluster_logs().items():
+        known.setdefault(
+            name,
+            (where, None) if isinstance(where, Path) else known.get(where, (Path(where), None)),
+        )
     if job not in known:
-        raise JobqueueError(f"No job {job + ' ' if job else ''}is on record.{suggest(job, known)}")
+        what = f"job or cluster {job} " if job else "job "
+        raise JobqueueError(f"No {what}is on record.{suggest(job, known)}")
     first, host = known[job]
     try:
         if host and path:
@@ -101,6 +125,8 @@ def logs(job: str | None, path: bool) -> None:
 def cleanup(yes: bool, dry_run: bool, crashed: tuple[str, ...]) -> None:
     """Cancel the jobs that dead clusters left behind."""
     plans, clean = [], True
+    if not dry_run:
+        tidy_up()
     for ledger in Ledger.all():
         try:
             if plan := _plan(ledger, crashed):

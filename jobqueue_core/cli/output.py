@@ -20,8 +20,14 @@ from jobqueue_core.views.text import printable
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
-_COLOURS = {"running": "green", "alive": "green", "draining": "yellow", "held": "yellow"}
-_COLOURS |= dict.fromkeys(("failed", "stuck", "dead"), "red")
+_COLOURS = {
+    "running": "green",
+    "alive": "green",
+    "draining": "yellow",
+    "held": "yellow",
+    "resting": "blue",
+}
+_COLOURS |= dict.fromkeys(("failed", "stuck", "dead", "stopped"), "red")
 _CHARACTERS_AT_ONCE = 2**16
 
 

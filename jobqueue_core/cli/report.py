@@ -8,6 +8,7 @@ import click
 
 from jobqueue_core.cli import output
 from jobqueue_core.costs import find_report, report_as_json
+from jobqueue_core.detached import cluster_logs
 
 
 @click.command()
@@ -15,5 +16,5 @@ from jobqueue_core.costs import find_report, report_as_json
 @output.json_flag
 def report(name: str | None, as_json: bool) -> None:
     """Show what a cluster has cost, by default your latest."""
-    found = find_report(name)
+    found = find_report(name, cluster_logs())
     click.echo(json.dumps(report_as_json(found), indent=2) if as_json else repr(found))

@@ -34,8 +34,8 @@ from jobqueue_core.cluster.setup import set_up
 from jobqueue_core.cluster.wiring import Wiring
 from jobqueue_core.costs import ClusterReport
 from jobqueue_core.dask_features import Feature, Features
-from jobqueue_core.detached import Served, Service
-from jobqueue_core.errors import ConfigError, JobqueueError
+from jobqueue_core.detached import CampaignHooks, Served, Service
+from jobqueue_core.errors import BudgetError, ConfigError, JobqueueError
 from jobqueue_core.host.clock import now
 from jobqueue_core.host.executor import Done
 from jobqueue_core.model import JobRecord
@@ -87,9 +87,10 @@ class JobqueueCluster(ClusterWithTables):
         *,
         asynchronous: bool = False,
         loop: Any = None,
+        _campaign: CampaignHooks | None = None,
         **options: Any,
     ) -> None:
-        first_id = new_pool_id()
+        first_id, self._campaign = new_pool_id(), _campaign
         self._setup = set_up(
             scheduler, options, first_id, self._close_at_exit, on_event_loop=asynchronous
         )
@@ -146,6 +147,7 @@ class JobqueueCluster(ClusterWithTables):
             self._obey_early_orders()
             if len(chosen) > 1:
                 group.share_target(chosen, members, adapts=False)
+                chosen[0].amounts_of_group = amounts
             else:
                 chosen[0].take_new_order()
                 chosen[0].aim_at(chosen[0].amounts.at_least(amounts))
@@ -309,7 +311,7 @@ class JobqueueCluster(ClusterWithTables):
     def _set_limit(self, core_hours: float | None) -> None:
         self._setup.result().bill.set_limit(core_hours)
         if self._wiring:
-            self._wiring.tasks.workload.retry_unpaid_tasks()
+            self._wiring.tasks.workload.retry_given_up(BudgetError)
         for pool in self._pools:
             pool.wake()
 
@@ -369,7 +371,9 @@ class JobqueueCluster(ClusterWithTables):
         keys = self.security.get_connection_args("client")
         self.scheduler_comm = rpc(scheduler.address, connection_args=keys)
         self._dashboard = dashboard_socket(scheduler, features)
-        wiring = Wiring(self.name, setup, scheduler, features, self._cluster_log.record)
+        wiring = Wiring(
+            self.name, setup, scheduler, features, self._cluster_log.record, self._campaign
+        )
         self._wiring = after_scheduler.enter_context(wiring)
         self._serve(scheduler, features, wiring)
         forgotten.opened(self.name, setup.pools, on_users_loop=self._runner is None)
@@ -400,6 +404,9 @@ class JobqueueCluster(ClusterWithTables):
             bill=self._setup.result().bill,
             workload=wiring.tasks.workload,
             somebody_waits=wiring.somebody_waits,
+            features=features,
+            lasting=wiring.results.lasting,
+            targets=functools.partial(group.targets_of, pools),
             operations={"pool_scaling": self._pool_scaling, "stop_adapting": stop_adapting},
         )
         Service(scheduler, features, served)

@@ -50,7 +50,7 @@ def _describe(cluster_id: str, cluster: _Open) -> str:
     if len(ids) < count:
         ids.append("...")
     held = "1 job" if count == 1 else f"{count} jobs"
-    close = f"jobqueue_core.connect({cluster_id!r}).close()"
+    close = f"jobqueue_core.connect({cluster_id!r}).shutdown()"
     if cluster.on_users_loop:  # It could not answer a call that blocks that loop.
         close = f"await asyncio.to_thread(lambda: {close})"
     return (

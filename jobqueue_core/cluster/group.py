@@ -21,11 +21,11 @@ def named(pools: Sequence[Pool], names: PoolNames) -> list[Pool]:
         return list(pools)
     wanted: list[Any] = list(names) if isinstance(names, list | tuple) and names else [names]
     for name in wanted:
-        if not isinstance(name, str) or name not in known:
-            hint = suggest(str(name), known)
-            raise ConfigError(
-                f"Say which pool, with pool=: {', '.join(known)}, or a list of them.{hint}"
-            )
+        if not isinstance(name, str):
+            raise ConfigError(f"Say which pool, with pool=: {', '.join(known)}, or a list of them.")
+        if name not in known:
+            words = f"There is no pool {abbreviated(name)}, only {', '.join(known)}."
+            raise ConfigError(f"{words}{suggest(name, known)}")
     if len(set(wanted)) < len(wanted):
         raise ConfigError(f"pool={abbreviated(names)} names a pool twice.")
     return [known[name] for name in wanted]
@@ -88,3 +88,19 @@ def review_shares(pools: Sequence[Pool]) -> None:
         if first.shared and first is first.group[0] and first.shared.review(now()):
             for pool in first.group:
                 pool.wake()
+
+
+def targets_of(pools: Sequence[Pool]) -> list[tuple[str, dict[str, Any]]]:
+    """The calls of ``scale`` and ``adapt`` that would give another cluster the same targets."""
+    calls: list[tuple[str, dict[str, Any]]] = []
+    for pool in (pool for pool in pools if pool is pool.group[0]):
+        names = [each.name for each in pool.group]
+        if pool.adaptive:
+            kind = type(pool.adaptive).__bases__[0]  # Dask's class, or the user's own.
+            calls.append(
+                ("adapt", {**pool.adapt_options[tuple(names)], "Adaptive": kind, "pool": names})
+            )
+        else:
+            amounts = dict(pool.amounts_of_group) if pool.shared else {"jobs": pool.target}
+            calls.append(("scale", {"n": amounts.pop("workers", None), **amounts, "pool": names}))
+    return calls

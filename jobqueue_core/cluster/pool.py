@@ -53,6 +53,8 @@ class Pool:
         """What ``adapt()`` was last given, for each list of pools that starts with this one."""
         self.group: Sequence[Pool] = [self]
         """The pools that have one target with it, in order of preference. See ``group.py``."""
+        self.amounts_of_group: dict[str, Any] = {}
+        """What ``scale()`` was last given for a list of pools that starts with this one."""
         self.shared: SharedTarget | None = None
         self.member: Member | None = None
         self._guard = CleanupGuard(template, close_at_exit)

@@ -18,6 +18,7 @@ from jobqueue_core.cluster.setup import Setup
 from jobqueue_core.cluster.silence import SILENCE
 from jobqueue_core.cluster.waiting import Waiting
 from jobqueue_core.dask_features import Features
+from jobqueue_core.detached import CampaignHooks
 from jobqueue_core.on_nodes import prepare_for_workers
 from jobqueue_core.results import Results
 from jobqueue_core.security import install_loader, keys_in_config, protect_connections
@@ -34,6 +35,7 @@ class Wiring(contextlib.ExitStack):
         scheduler: Scheduler,
         features: Features,
         log: Callable[[int, str], None],
+        campaign: CampaignHooks | None,
     ) -> None:
         super().__init__()
         self._name, self._setup, self._scheduler = name, setup, scheduler
@@ -55,7 +57,10 @@ class Wiring(contextlib.ExitStack):
             warn,
             jobs_are_wanted=lambda: any(pool.target for pool in pools),
             jobs_are_leaving=lambda: any(pool.fleet.has_leaving_jobs for pool in pools),
+            store_keys=campaign.store_keys(pools[0].template) if campaign else None,
         )
+        if campaign:
+            campaign.before_jobs(setup.bill, [pool.fleet for pool in pools])
         self.enter_context(self.results)
         self.waiting = Waiting(pools, self.tasks.workload, warn)
 

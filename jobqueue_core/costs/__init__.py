@@ -12,7 +12,7 @@ from jobqueue_core.costs.budget import SchedulerJob
 from jobqueue_core.costs.grants import grant_in
 from jobqueue_core.costs.history import Sample
 from jobqueue_core.costs.report import ClusterReport, PoolReport, TaskReport
-from jobqueue_core.costs.store import find_report, report_as_json, settle_scheduler_job
+from jobqueue_core.costs.store import amend, find_report, report_as_json, report_from_json
 from jobqueue_core.lazy import on_first_use
 
 if TYPE_CHECKING:
@@ -27,8 +27,9 @@ __all__ = [
     "Sample",
     "SchedulerJob",
     "TaskReport",
+    "amend",
     "find_report",
     "grant_in",
     "report_as_json",
-    "settle_scheduler_job",
+    "report_from_json",
 ]

@@ -18,10 +18,10 @@ from jobqueue_core.costs.budget import SECONDS_PER_HOUR, Budget, SchedulerJob
 from jobqueue_core.costs.grants import grant_in
 from jobqueue_core.costs.history import History, Sample
 from jobqueue_core.costs.meter import METERING, Ending, Meter
-from jobqueue_core.costs.report import SCHEDULER_JOB, ClusterReport, PoolReport
+from jobqueue_core.costs.report import SCHEDULER_JOB, ClusterReport, PoolReport, TaskReport
 from jobqueue_core.costs.worker_metrics import own_peak_memory
 from jobqueue_core.dask_features import Features
-from jobqueue_core.errors import ConfigError, abbreviated
+from jobqueue_core.errors import BudgetError, ConfigError, abbreviated
 from jobqueue_core.fleet import Cause, Fleet, key_in
 from jobqueue_core.host.clock import now
 from jobqueue_core.host.executor import SerialExecutor
@@ -63,7 +63,7 @@ class Bill:
         self._pools = pools
         self._budget = Budget([pool.fleet for pool in pools], max_core_hours)
         self._meter = Meter(pool.template.pool_id for pool in pools)
-        self._started_at = self._read_at = now()
+        self._made_at = self._started_at = self._read_at = now()
         self._busy_core_seconds = dict.fromkeys(pools, 0.0)
         self._has_adapted: set[Pool] = set()
         self._history = History()
@@ -73,10 +73,35 @@ class Bill:
         self._saved_at = -math.inf
         self._is_saved, self._spent = True, 0.0
         self._final: ClusterReport | None = None
+        self._earlier: ClusterReport | None = None
+        self._saved_reason = ""
+        self.why_it_rests = ""
+        """Set before the close, if a later owner may go on."""
 
     async def start(self, scheduler: Scheduler, features: Features) -> None:
         if features.has(METERING):
             await self._meter.install(scheduler)
+
+    def go_on_from(self, earlier: ClusterReport) -> None:
+        """The report of a campaign's last owner."""
+        self._earlier, self._started_at, self._is_saved = earlier, earlier.started_at, False
+        self._history.samples = earlier.history
+        self._history.add(Sample(now() - self._started_at, 0, 0))
+        pools = [pool for name, pool in earlier.pools.items() if name != SCHEDULER_JOB]
+        self._budget.earlier_core_hours = sum(pool.core_hours for pool in pools)
+
+    @property
+    def why_stopped(self) -> str:
+        """Empty unless every pool that has a target has stopped submitting jobs."""
+        summaries = [pool.fleet.summary() for pool in self._pools]
+        if any(each.target and not each.stopped for each in summaries):
+            return ""
+        return next((s.stop_reason.message for s in summaries if s.stopped and s.stop_reason), "")
+
+    @property
+    def is_spent(self) -> bool:
+        reasons = (pool.fleet.summary().stop_reason for pool in self._pools)
+        return any(reason and reason.error is BudgetError for reason in reasons)
 
     @property
     def limit(self) -> float | None:
@@ -125,23 +150,32 @@ class Bill:
         self._read()
         spent = sum(map(self.core_hours_of, self._pools))  # It may change after a job has ended.
         has_jobs = any(pool.fleet.summary().live_jobs for pool in self._pools)
-        if has_jobs or self._budget.scheduler_job or spent != self._spent:
+        if (
+            has_jobs
+            or (self._budget.scheduler_job and self._budget.scheduler_job.cores)
+            or spent != self._spent
+        ):
             self._is_saved, self._spent = False, spent
-        pause = max(_FASTEST_SAVE, min(_SAVE_FRACTION * (now() - self._started_at), _SLOWEST_SAVE))
+        pause = max(_FASTEST_SAVE, min(_SAVE_FRACTION * (now() - self._made_at), _SLOWEST_SAVE))
+        if self.why_stopped != self._saved_reason:
+            self._is_saved, self._saved_reason, pause = False, self.why_stopped, 0
         is_writing = self._saving is not None and not self._saving.done()
         if not self._is_saved and not is_writing and now() - self._saved_at >= pause:
             self._save(self.report(name))
 
     async def close(self, name: str) -> None:
         self._read()
-        self._final = self._report(name, "closed")
-        if any(pool.jobs_submitted for pool in self._final.pools.values()):
+        self._final = self._report(
+            name, "resting" if self.why_it_rests else "closed", self.why_it_rests
+        )
+        if self.why_it_rests or any(pool.jobs_submitted for pool in self._final.pools.values()):
             await asyncio.wait([self._save(self._final)], timeout=_TO_SAVE)
         if self._files:
             self._files.close()
 
     def report(self, name: str) -> ClusterReport:
-        return self._final or self._report(name, "running")
+        why = self.why_stopped
+        return self._final or self._report(name, "stopped" if why else "running", why)
 
     def _read(self) -> None:
         self._meter.read()
@@ -169,9 +203,15 @@ class Bill:
         self._saving = self._files.run(store.save, report, self._folder)
         return self._saving
 
-    def _report(self, name: str, state: str) -> ClusterReport:
+    def _report(self, name: str, state: str, reason: str) -> ClusterReport:
         pools = {pool.name: self._pool_report(pool, state == "closed") for pool in self._pools}
-        if own := self._budget.scheduler_job:
+        tasks = self._meter.kinds.reports()
+        if earlier := self._earlier:
+            pools |= {n: pools.get(n, PoolReport()).after(p) for n, p in earlier.pools.items()}
+            tasks |= {n: tasks.get(n, TaskReport()).after(t) for n, t in earlier.tasks.items()}
+        if (own := self._budget.scheduler_job) and not own.cores:
+            pools[SCHEDULER_JOB] = own.others
+        elif own:
             hours = (now() - own.started_at) / SECONDS_PER_HOUR
             pools[SCHEDULER_JOB] = PoolReport(
                 jobs_submitted=1,
@@ -182,7 +222,7 @@ class Bill:
                 longest_queue_seconds=own.queue_seconds,
                 cpu_hours=time.process_time() / SECONDS_PER_HOUR,
                 peak_memory=own_peak_memory(),
-            )
+            ).after(own.others)
         return ClusterReport(
             name=name,
             id=self._pools[0].template.pool_id,
@@ -192,7 +232,8 @@ class Bill:
             max_core_hours=self.limit,
             pools=pools,
             history=self._history.samples,
-            tasks=self._meter.kinds.reports(),
+            tasks=tasks,
+            reason=reason,
         )
 
     def _pool_report(self, pool: Pool, is_final: bool) -> PoolReport:

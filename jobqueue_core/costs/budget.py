@@ -10,9 +10,10 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 
+from jobqueue_core.costs.report import PoolReport
 from jobqueue_core.errors import BudgetError
 from jobqueue_core.fleet import Allowance, Cutoff, Fleet, Report, Spending, StopReason
 
@@ -47,6 +48,8 @@ class SchedulerJob:
     cores: int
     gpus: int = 0
     queue_seconds: float = 0
+    others: PoolReport = field(default_factory=PoolReport)
+    """The sum of the campaign's other such jobs."""
 
 
 class Budget:
@@ -55,6 +58,8 @@ class Budget:
     def __init__(self, fleets: Sequence[Fleet], core_hours: float | None) -> None:
         self._fleets = fleets
         self.scheduler_job: SchedulerJob | None = None
+        self.earlier_core_hours = 0.0
+        """What the workers of a campaign's earlier owners have spent."""
         self.set_limit(core_hours)
         self._was_changed = False
 
@@ -124,8 +129,12 @@ class Budget:
         return self.scheduler_job.cores if self.scheduler_job else 0
 
     def _spent(self, pools: Sequence[Spending], now: float) -> float:
-        own = self._own_cores * (now - self.scheduler_job.started_at) if self.scheduler_job else 0
-        return own + sum(pool.core_seconds for pool in pools)
+        spent = self.earlier_core_hours * SECONDS_PER_HOUR + sum(
+            pool.core_seconds for pool in pools
+        )
+        if own := self.scheduler_job:
+            spent += own.cores * (now - own.started_at) + own.others.core_hours * SECONDS_PER_HOUR
+        return spent
 
     def _seconds_to_fetch(self, spent: float, now: float) -> float:
         if self.core_hours is None or not self._own_cores:
@@ -175,7 +184,7 @@ class Budget:
         words += " No more jobs are submitted."
         if math.isfinite(seconds := self._seconds_to_fetch(spent, now)):
             left = timedelta(seconds=int(max(0, seconds)))
-            words += f" Its scheduler_job ends in {left}, so fetch the results that you need."
+            words += f" Its scheduler_job ends in {left}, with all that is not published."
         return StopReason(BudgetError, f"{words} {_WHAT_TO_DO}")
 
     def _used(self, spent: float) -> str:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from jobqueue_core.costs.history import Plot, Sample, plot_of
 from jobqueue_core.views import html, text
@@ -12,6 +15,10 @@ SCHEDULER_JOB = "scheduler_job"
 """The name, among the pools, of the job that the cluster itself runs in."""
 
 _KINDS_SHOWN = 10
+_SUMS_OF_POOLS = (
+    *("jobs_submitted", "jobs_started", "jobs_failed", "core_hours", "gpu_hours", "cpu_hours"),
+    *("idle_core_hours", "tasks", "failed_tasks", "repeated_tasks", "repeated_core_hours"),
+)
 _NOT_ENOUGH = "Nothing to change, or not yet enough to go on."
 
 
@@ -54,6 +61,17 @@ class PoolReport:
         """`cpu_hours` as a fraction of `core_hours`."""
         return self.cpu_hours / self.core_hours if self.core_hours else 0
 
+    def after(self, earlier: PoolReport) -> PoolReport:
+        """With what an earlier owner of the campaign has added up."""
+        both = earlier, self
+        waits = sum(each.queue_seconds * each.jobs_submitted for each in both)
+        return dataclasses.replace(
+            self if self.tasks or self.advice else earlier,
+            queue_seconds=waits / max(1, earlier.jobs_submitted + self.jobs_submitted),
+            **_combined(both, sum, _SUMS_OF_POOLS),
+            **_combined(both, max, ("longest_queue_seconds", "peak_memory", "memory")),
+        )
+
     def cells(self) -> dict[str, str]:
         """Each figure in words, under its heading."""
         queue, longest = map(text.duration, (self.queue_seconds, self.longest_queue_seconds))
@@ -90,6 +108,14 @@ class TaskReport:
     advice: tuple[str, ...] = ()
     """What to ask for next time."""
 
+    def after(self, earlier: TaskReport) -> TaskReport:
+        """With what an earlier owner of the campaign has added up."""
+        return TaskReport(
+            advice=self.advice or earlier.advice,
+            **_combined((earlier, self), sum, ("runs", "repeats", "failures", "seconds")),
+            **_combined((earlier, self), max, ("longest_seconds", "peak_memory")),
+        )
+
     def cells(self) -> dict[str, object]:
         return {
             "Runs": self.runs,
@@ -108,7 +134,7 @@ class ClusterReport:
     name: str
     id: str
     state: str
-    """``running``, ``closed``, ``crashed``, or ``unknown`` if its process is on another host."""
+    """``running``, ``stopped``, ``resting``, ``closed``, ``crashed``, or ``unknown`` from afar."""
     started_at: float
     as_of: float
     max_core_hours: float | None
@@ -118,6 +144,8 @@ class ClusterReport:
     The job that the cluster itself runs in, if any, is listed as ``"scheduler_job"``.
     """
     history: tuple[Sample, ...] = ()
+    reason: str = ""
+    """Why it has stopped submitting jobs, or rests."""
     tasks: dict[str, TaskReport] = field(default_factory=dict)
     """By kind, which is the name that the dashboard shows. The table has the first ten."""
 
@@ -141,7 +169,8 @@ class ClusterReport:
         if self.max_core_hours is not None:
             used += f" of max_core_hours={self.max_core_hours:.12g}"
         lasted = text.duration(self.as_of - self.started_at)
-        return f"{self.name} ({self.state}): {used}, in {lasted}"
+        why = f". {self.reason.splitlines()[0]}" if self.reason else ""
+        return f"{self.name} ({self.state}): {used}, in {lasted}{why}"
 
     @property
     def rows(self) -> list[list[str]]:
@@ -180,3 +209,12 @@ class ClusterReport:
 
     def _repr_html_(self) -> str:
         return html.render("report", report=self)
+
+
+def _combined(
+    reports: Sequence[object], how: Callable[..., Any], names: Iterable[str]
+) -> dict[str, Any]:
+    """A figure that none of them knows stays unknown."""
+    figures = {name: [getattr(each, name) for each in reports] for name in names}
+    known = {name: [f for f in each if f is not None] for name, each in figures.items()}
+    return {name: how(each) if each else None for name, each in known.items()}

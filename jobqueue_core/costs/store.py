@@ -10,10 +10,10 @@ import contextlib
 import dataclasses
 import json
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from jobqueue_core.costs.budget import SECONDS_PER_HOUR
 from jobqueue_core.costs.history import Sample
 from jobqueue_core.costs.report import SCHEDULER_JOB, ClusterReport, PoolReport, TaskReport
 from jobqueue_core.errors import JobqueueError, suggest
@@ -40,13 +40,13 @@ def save(report: ClusterReport, where: Path) -> None:
         write_private(where / f"{report.id}.json", json.dumps(report_as_json(report)).encode())
 
 
-def settle_scheduler_job(report_id: str, seconds: float, cores: int, gpus: int) -> None:
-    """A cluster's last report is written before the job that it runs in has ended."""
-    with contextlib.suppress(JobqueueError, KeyError):
-        report, hours = _load(folder() / f"{report_id}.json"), seconds / SECONDS_PER_HOUR
-        report.pools[SCHEDULER_JOB] = dataclasses.replace(
-            report.pools[SCHEDULER_JOB], core_hours=cores * hours, gpu_hours=gpus * hours
-        )
+def amend(report_id: str, scheduler_jobs: PoolReport | None = None, **fields: Any) -> None:
+    """A cluster's last report is written before its job has ended, or its campaign."""
+    with contextlib.suppress(JobqueueError):
+        report = dataclasses.replace(_load(folder() / f"{report_id}.json"), **fields)
+        if scheduler_jobs and (own := report.pools.get(SCHEDULER_JOB)):
+            used = {"cpu_hours": own.cpu_hours, "peak_memory": own.peak_memory}
+            report.pools[SCHEDULER_JOB] = dataclasses.replace(scheduler_jobs, **used)  # type: ignore[arg-type]
         save(report, folder())
 
 
@@ -58,7 +58,7 @@ def prune(where: Path) -> None:
                 path.unlink()
 
 
-def find_report(name: str | None) -> ClusterReport:
+def find_report(name: str | None, other_names: Iterable[str] = ()) -> ClusterReport:
     """That of the latest cluster with this name or id, or of the latest of all."""
     reports, problems = [], {}
     for path in folder().glob("*.json"):
@@ -67,12 +67,12 @@ def find_report(name: str | None) -> ClusterReport:
         except JobqueueError as error:
             problems[path.stem] = str(error)
     if chosen := [report for report in reports if name in (None, report.name, report.id)]:
-        return _as_it_stands(max(chosen, key=lambda report: report.started_at))
+        return _as_it_stands(max(chosen, key=lambda report: (report.started_at, report.as_of)))
     if name in problems:
         raise JobqueueError(problems[name])
     words = "No cluster has left a report."
     if name is not None:
-        hint = suggest(name, (report.name for report in reports))
+        hint = suggest(name, {*(report.name for report in reports), *other_names} - {name})
         words = f"No cluster named {name!r} has left a report.{hint}"
     raise JobqueueError("\n".join([words, *problems.values()]))
 
@@ -85,18 +85,23 @@ def _load(path: Path) -> ClusterReport:
                 f"{path} has format {stored['format']!r}, and this release reads {FORMAT}. "
                 "Upgrade jobqueue-core."
             )
-        stored["history"] = tuple(Sample(*sample) for sample in stored["history"])
-        stored["pools"] = {
-            name: PoolReport(**_known(PoolReport, pool | {"advice": tuple(pool["advice"])}))
-            for name, pool in stored["pools"].items()
-        }
-        stored["tasks"] = {
-            name: TaskReport(**_known(TaskReport, kind | {"advice": tuple(kind["advice"])}))
-            for name, kind in stored.get("tasks", {}).items()
-        }
-        return ClusterReport(**_known(ClusterReport, stored))
+        return report_from_json(stored)
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise JobqueueError(f"Cannot read {path}: {error!r}") from error
+
+
+def report_from_json(stored: dict[str, Any]) -> ClusterReport:
+    stored = dict(stored)
+    stored["history"] = tuple(Sample(*sample) for sample in stored["history"])
+    stored["pools"] = {
+        name: PoolReport(**_known(PoolReport, pool | {"advice": tuple(pool["advice"])}))
+        for name, pool in stored["pools"].items()
+    }
+    stored["tasks"] = {
+        name: TaskReport(**_known(TaskReport, kind | {"advice": tuple(kind["advice"])}))
+        for name, kind in stored.get("tasks", {}).items()
+    }
+    return ClusterReport(**_known(ClusterReport, stored))
 
 
 def _known(kind: type, stored: dict[str, Any]) -> dict[str, Any]:
@@ -107,10 +112,11 @@ def _known(kind: type, stored: dict[str, Any]) -> dict[str, Any]:
 
 def _as_it_stands(report: ClusterReport) -> ClusterReport:
     """A cluster that crashed could not say so."""
-    if report.state != "running":
+    if report.state not in ("running", "stopped"):
         return report
     try:
         state = _STATE_BY_OWNER[Ledger.of(report.id).owner()]
     except JobqueueError:  # The watchdog may have removed the ledger.
         state = "crashed" if is_gone(Ledger.of(report.id).path / "cluster.json") else "unknown"
-    return dataclasses.replace(report, state=state)
+    is_stopped = report.state == "stopped" and state != "crashed"
+    return report if is_stopped else dataclasses.replace(report, state=state)

@@ -14,7 +14,7 @@ from jobqueue_core.options.sources import Layer
 
 # They say how the cluster is reached, which may differ from one caller to the next.
 _NOT_COMPARED = ("name", "detach", "submit_host")
-_UNSET = "unset"
+UNSET = "unset"
 
 
 def as_text(options: UserOptions) -> dict[str, str]:
@@ -29,16 +29,20 @@ def as_text(options: UserOptions) -> dict[str, str]:
     return {name: _text(value) for name, value in values.items()}
 
 
-def refuse_differences(name: str, running: Mapping[str, str], asked: Mapping[str, str]) -> None:
+def differences(running: Mapping[str, str], asked: Mapping[str, str]) -> list[str]:
     """An option that only one of two releases has is no difference."""
-    differing = [option for option in asked if running.get(option, asked[option]) != asked[option]]
+    return [option for option in asked if running.get(option, asked[option]) != asked[option]]
+
+
+def refuse_differences(name: str, running: Mapping[str, str], asked: Mapping[str, str]) -> None:
+    differing = differences(running, asked)
     if "scheduler" in differing:  # Its defaults differ too, which is beside the point.
         differing = ["scheduler"]
     if differing:
         lines = [f"\n    {o} is {running[o]:.200}, not {asked[o]:.200}" for o in differing]
         raise ConfigError(
             f"The cluster {name!r} is running with other options:{''.join(lines)}\n"
-            f"Attach to it as it is with connect({name!r}, shutdown_on_close=False), end it with "
+            f"Attach to it as it is with connect({name!r}), end it with "
             "`jobqueue stop`, or give this one another name=."
         )
 
@@ -54,7 +58,7 @@ def _checked(options: UserOptions, values: Layer) -> dict[str, Any]:
 def _text(value: object) -> str:
     """The same in every process. Of an object, that leaves only its class."""
     if value is None:
-        return _UNSET
+        return UNSET
     if isinstance(value, Gpus) and value.type:
         return f"{value.type}:{int(value)}"
     if isinstance(value, str | Path):

@@ -22,6 +22,7 @@ from jobqueue_core.errors import JobqueueError
 from jobqueue_core.host.folder import (
     is_gone,
     make_private_folder,
+    open_if_only_ours,
     patiently,
     state_home,
     write_private,
@@ -39,18 +40,41 @@ class Record(enum.Enum):
     """By the caller: see `order.py`. It may hold secrets, so it goes as soon as it can."""
     JOB = "job"
     """By the monitor, before it submits: ``pool_id``, then ``id``, ``state``, ``deadline``..."""
+    NEXT = "next"
+    """The same, for the job that is to take over from it."""
     OWNER = "owner"
-    """By the owner, before it makes a ledger: its ``host`` and ``pid``."""
+    """By the owner, before it makes a ledger: its ``host`` and ``pid``. Any other must then end."""
     CONTACT = "contact"
     """By the owner, while it serves: ``address``, ``host``, key files, ``warnings``..."""
     SPARE = "spare"
     """By the caller: an empty record, which is renamed to make the next."""
     STOP = "stop"
     """By anyone: a request to end."""
+    REST = "rest"
+    """By a caller: a request to end, but keep the campaign."""
+    LEFT = "left"
+    """By an owner that has left its job, for the monitor to decide what follows: a ``message``."""
     ENDING = "ending"
     """By whoever knows first: a ``message``, and the ``error`` class if it never served."""
     ELSEWHERE = "elsewhere"
     """By a caller with ``submit_host``: that ``host``, and the ``python`` to use there."""
+
+    # These outlast an owner.
+    OWNERS = "owners"
+    """By each owner: the host and pid of the latest, whose ledgers may still list jobs."""
+    STORE = "store"
+    """By the owner: the ``folder`` of its results."""
+    STATUS = "status"
+    """By the owner: what ``jobqueue status`` shows."""
+    SAVED_ORDER = "saved-order"
+    """By the owner, with the journal: the ``order`` and the ``options`` to resume it with."""
+    SPENT = "spent"
+    """By the monitor: what the campaign's ended scheduler_jobs have cost."""
+    LIMIT = "limit"
+    """By anyone: a new ``max_core_hours``, until an owner has taken it."""
+
+
+OF_ONE_RUN = tuple(Record)[: tuple(Record).index(Record.OWNERS)]
 
 
 @dataclass(frozen=True)
@@ -76,6 +100,10 @@ class ClusterFiles:
         """The output of the background process."""
         return self.path / "log"
 
+    @property
+    def journal(self) -> Path:
+        return self.path / "campaign.journal"
+
     def create(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         make_private_folder(self.path, exist_ok=True)
@@ -83,8 +111,11 @@ class ClusterFiles:
     def read(self, record: Record) -> dict[str, Any] | None:
         """None if there is none, or it is damaged. Raises `OSError` if that cannot be told."""
         try:
+            if record is Record.SAVED_ORDER:  # It has a pickle, and may have lain here for weeks.
+                with open_if_only_ours(self._file(record)) as file:
+                    return dict(json.load(file))
             return dict(json.loads(patiently(self._file(record).read_bytes)))
-        except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+        except (FileNotFoundError, NotADirectoryError, ValueError, TypeError, RecursionError):
             return None
 
     def has(self, record: Record) -> bool:
@@ -113,12 +144,12 @@ class ClusterFiles:
         for record in records:
             self._file(record).unlink(missing_ok=True)
 
-    def record_ending(self, message: str, error: type[Exception] = JobqueueError) -> None:
+    def record_ending(self, message: str, error: type[Exception] | None = JobqueueError) -> None:
         """The first account stands. An empty ``message`` means that the user ended it."""
         with contextlib.suppress(OSError):  # A full disk must not keep jobs from being cancelled.
             ending = {
                 "message": message,
-                "error": None if self.has(Record.CONTACT) else error.__name__,
+                "error": None if self.has(Record.CONTACT) or not error else error.__name__,
                 "at": f"{datetime.now():%Y-%m-%d %H:%M}",
             }
             try:

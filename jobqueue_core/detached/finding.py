@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import logging
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from distributed.security import Security
 
 from jobqueue_core.batch.user_options import UserOptions
+from jobqueue_core.detached.listing import resting_campaigns
 from jobqueue_core.detached.on_this_host import OnThisHost, error_of
 from jobqueue_core.detached.over_ssh import OverSsh
 from jobqueue_core.detached.places import Place, await_contact, place_of
@@ -38,18 +39,19 @@ class Found:
 def by_name(name: str) -> Found:
     """A name is a detached cluster's first, and else that of one which some process holds."""
     place = place_of(name)
-    if place.is_running():
-        state = await_contact(place)
-        if "ending" in state:
-            raise error_of(name, state["ending"])
-        return _through(place, state["contact"])
+    if found := _started_by(place, place.resume):
+        return found
     clusters = dict(not_dead())
     chosen = [i for i, facts in clusters.items() if name in (i, facts["name"])]
     if len(chosen) > 1:
         raise JobqueueError(f"Several clusters are named {name!r}. Use an id: {', '.join(chosen)}.")
     if not chosen:
         hint = place.why_not_running()
-        hint = f" {hint}" if hint else suggest(name, (facts["name"] for facts in clusters.values()))
+        known = [
+            *(facts["name"] for facts in clusters.values()),
+            *(r["cluster"] for r in resting_campaigns()),
+        ]
+        hint = f" {hint}" if hint else suggest(name, known)
         raise JobqueueError(f"No cluster named {name!r} is running.{hint} See `jobqueue ps`.")
     facts = clusters[chosen[0]]
     try:
@@ -62,19 +64,24 @@ def by_options(options: UserOptions) -> Found:
     """The detached cluster that these options describe. It is started unless it runs."""
     name, host = options.core_value("name") or options.scheduler, options.core_value("submit_host")
     place = OverSsh(name, host, options.core_value("python")) if host else OnThisHost(name)
-    while True:
-        started = place.start(options)
+    found = _started_by(place, lambda: place.start(options))
+    assert found
+    return found
+
+
+def _started_by(place: Place, start: Callable[[], dict[str, Any] | None]) -> Found | None:
+    while started := start():
         if started["news"]:
-            logger.warning("%s A new one is started.", started["news"])
+            logger.warning("%s", started["news"])
         state = await_contact(place)
         if "contact" in state:
-            break
+            for message in state["contact"]["warnings"]:
+                warnings.warn(message, stacklevel=3)
+            return _through(place, state["contact"])
         # Otherwise it is an earlier cluster that has only now turned out to have ended.
         if started["new"] or state["ending"]["error"]:
-            raise error_of(name, state["ending"])
-    for message in state["contact"]["warnings"]:
-        warnings.warn(message, stacklevel=2)
-    return _through(place, state["contact"])
+            raise error_of(place.name, state["ending"])
+    return None
 
 
 def not_dead() -> Iterator[tuple[str, dict[str, Any]]]:

@@ -32,11 +32,13 @@ from jobqueue_core.detached import finding, relay
 from jobqueue_core.detached.finding import Found
 from jobqueue_core.detached.link import CONNECT_TIMEOUT, Link, in_background, shared_loop
 from jobqueue_core.detached.on_this_host import STOP_TIMEOUT
+from jobqueue_core.detached.places import stop_through_files
 from jobqueue_core.errors import JobqueueError
 from jobqueue_core.host.background import import_path
 from jobqueue_core.host.executor import Done, SerialExecutor
 from jobqueue_core.model import JobRecord
 from jobqueue_core.security import keys_for, protect_this_process
+from jobqueue_core.tasks import mark_own_timeouts
 from jobqueue_core.views.dashboard import EVERYWHERE
 from jobqueue_core.views.notebook import ClusterWithTables
 
@@ -93,6 +95,7 @@ class RunningCluster(ClusterWithTables):
         self._shown: dict[bool, str] = {}
         self.shutdown_on_close = shutdown_on_close
         self._find = find
+        mark_own_timeouts()
         self._attaching: asyncio.Future[None] | None = None
         self._sends_import_path = False
         self._last_report: ClusterReport | None = None
@@ -152,7 +155,7 @@ class RunningCluster(ClusterWithTables):
         return self._last_report or cast("ClusterReport", self._call("report"))
 
     def shutdown(self) -> Any:
-        """End the cluster and its jobs, for every process that uses it."""
+        """End the cluster and its jobs for every process, and discard its campaign."""
         return self.sync(self._off_loop, self._shut_down)
 
     def close(self, timeout: float | None = None) -> Any:
@@ -249,20 +252,10 @@ class RunningCluster(ClusterWithTables):
             self._last_report = dataclasses.replace(report, state="closed")
         link.expect_end()
         try:
-            if not self._stopped_through_files():
+            if not self._found.place or stop_through_files(self._found.place) is None:
                 self._result(link.end_cluster(), STOP_TIMEOUT)
         finally:
             self._disconnect()
-
-    def _stopped_through_files(self) -> bool:
-        try:
-            if self._found.place:
-                self._found.place.stop()
-        except JobqueueError as error:
-            if not isinstance(error.__cause__, OSError):
-                raise
-            return False  # As on a disk that is read-only. The connection may still serve.
-        return self._found.place is not None
 
     def _disconnect(self) -> None:
         _hang_up(self._linked).result()

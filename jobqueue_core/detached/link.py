@@ -21,7 +21,7 @@ from distributed.security import Security
 from distributed.utils import LoopRunner
 
 from jobqueue_core import logs
-from jobqueue_core.costs import ClusterReport, PoolReport, Sample
+from jobqueue_core.costs import ClusterReport, PoolReport, Sample, TaskReport
 from jobqueue_core.detached import relay
 from jobqueue_core.detached.service import ATTACH, PROTOCOL
 from jobqueue_core.errors import JobqueueError
@@ -31,7 +31,7 @@ from jobqueue_core.views.status import JobList
 _Value = TypeVar("_Value")
 
 CONNECT_TIMEOUT = 10
-_VALUES = {kind.__name__: kind for kind in (ClusterReport, PoolReport, Sample, JobList)}
+_VALUES = {kind.__name__: kind for kind in (ClusterReport, PoolReport, TaskReport, Sample, JobList)}
 
 _last_shown: dict[str, int] = {}
 """By Dask scheduler, the latest message. A cell that is run again makes a second handle."""

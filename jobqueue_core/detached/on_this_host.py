@@ -13,8 +13,9 @@ from urllib.parse import urlsplit
 
 from jobqueue_core.batch.user_options import UserOptions
 from jobqueue_core.detached import claims, comparison, order
+from jobqueue_core.detached.campaign import remains
 from jobqueue_core.detached.claims import Vacancy
-from jobqueue_core.detached.files import ClusterFiles, Record, error_named
+from jobqueue_core.detached.files import OF_ONE_RUN, ClusterFiles, Record, error_named
 from jobqueue_core.errors import ConfigError, JobqueueError
 from jobqueue_core.host import background
 
@@ -23,6 +24,7 @@ STOP_TIMEOUT = 150
 LONGEST_LOOK = 20
 
 _CONNECT_TIMEOUT = 3
+_OTHERS_NAMED = 5
 # Seconds in which a monitor polls, and so learns that its job was killed outright.
 _TO_NOTICE_A_KILL = 30
 # The pause between two looks at the files is this fraction of the wait so far, within limits.
@@ -62,23 +64,87 @@ class OnThisHost:
         if in_a_job and options.core_value("in_allocation"):
             raise ConfigError("scheduler_job cannot be combined with in_allocation.")
         files.create()
-        self._wait(lambda: not self._is_silent(), _TO_NOTICE_A_KILL)
-        self._wait(lambda: not self._is_ending(), STOP_TIMEOUT)
         while True:
+            self._let_it_settle()
+            with self._vacancy() as vacancy:
+                running = files.read(Record.OPTIONS) or {}
+                if vacancy is None or self._carries_on(vacancy):
+                    if not (comparison.differences(running, asked) and self._has_stopped()):
+                        comparison.refuse_differences(self.name, running, asked)
+                        return {"new": False, "news": ""}
+                    files.write(Record.REST, {})  # The new options may be the cure.
+                    continue
+                news, packed = self._news(running, asked), order.pack(options)
+                if vacancy.claim():
+                    self._begin(vacancy, packed, asked)
+                    return {"new": True, "news": news}
+
+    @_naming_the_folder
+    def resume(self) -> dict[str, Any] | None:
+        """As `start`, with the options that it last had. None if nothing runs or is saved."""
+        while self.files.has(Record.OPTIONS):
+            self._let_it_settle()
             with self._vacancy() as vacancy:
                 if vacancy is None or self._carries_on(vacancy):
-                    running = files.read(Record.OPTIONS) or {}
-                    comparison.refuse_differences(self.name, running, asked)
                     return {"new": False, "news": ""}
-                news, packed = self._how_it_ended(), order.pack(options)
+                if not self.is_saved():
+                    break
+                if not (saved := self.files.read(Record.SAVED_ORDER)):
+                    words = "has lost its options. Resume it with the call that started it."
+                    raise JobqueueError(f"The campaign {self.name!r} {words}")
+                news = self._news(saved["options"], saved["options"])
                 if vacancy.claim():
-                    files.remove(*Record)
-                    files.write(Record.OPTIONS, asked)
-                    files.write(Record.ORDER, packed)
-                    files.write(Record.SPARE, {})
-                    files.log.write_bytes(b"")
-                    self._spawn("monitor" if in_a_job else "owner", vacancy)
+                    self._begin(vacancy, saved["order"], saved["options"])
                     return {"new": True, "news": news}
+        return None
+
+    @_naming_the_folder
+    def revive(self) -> None:
+        """Give a scheduler_job a monitor, if it has lost its own."""
+        if self._lacks_monitor():
+            with self._vacancy() as vacancy:
+                if vacancy:
+                    self._carries_on(vacancy)
+
+    @_naming_the_folder
+    def set_budget(self, core_hours: float) -> bool:
+        """A campaign that rests for want of it goes on. False if there is no such cluster."""
+        files = self.files
+        if not (self.is_running() or self.is_saved()):
+            return False
+        files.write(Record.LIMIT, {"max_core_hours": core_hours})
+        self._wait(
+            lambda: (
+                not (files.has(Record.LIMIT) and files.has(Record.CONTACT) and self.is_running())
+            ),
+            LONGEST_LOOK,
+        )
+        if files.has(Record.LIMIT) and (files.read(Record.STATUS) or {}).get("has_work"):
+            self.resume()
+        return True
+
+    @_naming_the_folder
+    def status(self) -> dict[str, Any] | None:
+        """Its owner's last figures, its ``state`` and the ``reason``. It resumes nothing."""
+        files = self.files
+        if not files.has(Record.OPTIONS):
+            return None
+        self.revive()
+        is_running, figures = self.is_running(), files.read(Record.STATUS) or {}
+        job = files.read(Record.JOB) or {}
+        if is_running and files.has(Record.CONTACT):
+            state, reason = (
+                "stopped" if figures.get("stopped") else "running",
+                figures.get("stopped", ""),
+            )
+        elif is_running:
+            state, reason = "ending" if self._is_ending() else "starting", job.get("waiting", "")
+        else:
+            state, reason = "resting" if self.is_saved() else "ended", self._why_it_ended()
+            to_do = figures.get("running", 0) + figures.get("waiting", 0)
+            figures |= {"jobs": {}, "running": 0, "waiting": to_do, "seconds_left": None}
+        own = is_running and "id" in job and f"{job['id']} ({job['state']})"
+        return figures | {"state": state, "reason": reason, "scheduler_job": own or None}
 
     @_naming_the_folder
     def look(self, known: str = "") -> dict[str, Any]:
@@ -86,7 +152,7 @@ class OnThisHost:
         self._wait(lambda: self._state() != {"waiting": known}, LONGEST_LOOK)
         state = self._state()
         if contact := state.get("contact"):
-            if not self._wait(self._answers_or_has_ended, LONGEST_LOOK):
+            if not self._wait(self._answers_or_has_ended, LONGEST_LOOK + _TO_NOTICE_A_KILL):
                 raise JobqueueError(
                     f"The cluster {self.name!r} runs on {contact['host']}, but does not answer at "
                     f"{contact['address']}. Try from that host, or end it with `jobqueue stop`."
@@ -103,7 +169,8 @@ class OnThisHost:
     def stop(self) -> bool:
         """Return when it has ended, with its jobs. False if it was not running."""
         files = self.files
-        if not self.is_running():
+        has_died = files.has(Record.CONTACT) and not files.has(Record.ENDING)
+        if not (self.is_running() or self.is_saved() or has_died):
             return False
         with self._vacancy() as vacancy:
             files.ask_to_stop()
@@ -117,7 +184,31 @@ class OnThisHost:
                 f"The cluster {self.name!r} was told to end, but has not after {STOP_TIMEOUT} s."
                 f"{where}{files.end_of_log()}"
             )
+        with self._vacancy() as vacancy:
+            if vacancy and files.has(Record.STOP):  # Its owner may be long gone.
+                unfinished = remains.cancel_jobs_left(files)
+                remains.discard(files)
+                files.remove(Record.ENDING)
+                files.record_ending("")
+                if unfinished:
+                    words = "but its jobs could not be cancelled. Run `jobqueue cleanup` later."
+                    raise JobqueueError(f"The cluster {self.name!r} is discarded, {words}")
         return True
+
+    def is_saved(self) -> bool:
+        return remains.is_saved(self.files) and not self.files.has(Record.STOP)
+
+    def has_process(self) -> bool:
+        """An owner or a monitor that holds the name."""
+        with self._vacancy() as vacancy:
+            return vacancy is None
+
+    def discard_if_dead(self) -> None:
+        """An owner that was killed with no campaign has left results that nobody can read."""
+        if self.files.has(Record.STORE) and not self.is_saved():
+            with self._vacancy() as vacancy:
+                if vacancy and not self._lacks_monitor() and not self.is_saved():
+                    remains.discard(self.files)
 
     @_naming_the_folder
     def is_running(self) -> bool:
@@ -148,9 +239,7 @@ class OnThisHost:
             return {"ending": {"message": message, "error": error}}
         if contact := files.read(Record.CONTACT):
             return {"contact": contact}
-        with self._vacancy() as vacancy:
-            if vacancy:
-                self._carries_on(vacancy)
+        self.revive()
         return {"waiting": (files.read(Record.JOB) or {}).get("waiting", "")}
 
     def _vacancy(self) -> contextlib.AbstractContextManager[Vacancy | None]:
@@ -182,7 +271,69 @@ class OnThisHost:
         return self.files.has(Record.CONTACT) and not self._answers_or_has_ended()
 
     def _is_ending(self) -> bool:
-        return (self.files.has(Record.ENDING) or self.files.has(Record.STOP)) and self.is_running()
+        return (
+            any(map(self.files.has, (Record.ENDING, Record.STOP, Record.REST)))
+            and self.is_running()
+        )
+
+    def _let_it_settle(self) -> None:
+        self._wait(lambda: not self._is_silent(), _TO_NOTICE_A_KILL)
+        if not self._wait(lambda: not self._is_ending(), STOP_TIMEOUT) and self.files.has(
+            Record.REST
+        ):
+            raise JobqueueError(
+                f"The cluster {self.name!r} is still ending.{self.files.end_of_log()}"
+            )
+
+    def _has_stopped(self) -> bool:
+        return self.is_saved() and bool((self.files.read(Record.STATUS) or {}).get("stopped"))
+
+    def _begin(self, vacancy: Vacancy, packed: Mapping[str, Any], asked: Mapping[str, str]) -> None:
+        files, in_a_job = (
+            self.files,
+            "scheduler_job" in asked and asked["scheduler_job"] != comparison.UNSET,
+        )
+        if self.is_saved():
+            # To look at the results of a campaign that has spent its budget must cost nothing.
+            limit = (files.read(Record.OPTIONS) or {}).get("max_core_hours")
+            is_raised = files.has(Record.LIMIT) or limit != asked.get("max_core_hours")
+            in_a_job &= is_raised or not (files.read(Record.STATUS) or {}).get("is_spent")
+        else:
+            remains.discard(files)
+            files.remove(Record.STATUS)
+            files.log.write_bytes(b"")
+        files.remove(*(record for record in OF_ONE_RUN if record is not Record.OPTIONS))
+        files.write(Record.OPTIONS, asked)
+        files.write(Record.ORDER, packed)
+        files.write(Record.SPARE, {})
+        self._spawn("monitor" if in_a_job else "owner", vacancy)
+
+    def _news(self, before: Mapping[str, str], asked: Mapping[str, str]) -> str:
+        """What the caller who starts it should know."""
+        if self.is_saved():
+            changed = ", ".join(comparison.differences(before, asked))
+            options = f" It has new options: {changed}." if changed else ""
+            return f"The campaign {self.name!r} is resumed. {self._why_it_ended()}{options}".strip()
+        ending = self._how_it_ended()
+        others = [each.name for each in ClusterFiles.all() if each.name != self.name]
+        if others := [name for name in others if OnThisHost(name)._seems_to_last()]:
+            named = ", ".join(map(repr, others[:_OTHERS_NAMED]))
+            return (
+                f"{ending} A new cluster {self.name!r} is started. You also have {named}.".strip()
+            )
+        return ending and f"{ending} A new one is started."
+
+    def _seems_to_last(self) -> bool:
+        """By its records alone, since to wait for another name's lock could be a deadlock."""
+        with contextlib.suppress(OSError):
+            has_begun = self.files.has(Record.CONTACT) or self.files.has(Record.JOB)
+            return self.is_saved() or (has_begun and not self.files.has(Record.ENDING))
+        return False
+
+    def _why_it_ended(self) -> str:
+        if ending := self.files.read(Record.ENDING):
+            return str(ending["message"] and f"At {ending['at']}: {ending['message']}")
+        return "Its process was killed, or its host went down."
 
     def _how_it_ended(self) -> str:
         """Nothing if the user knows: it was stopped, or its caller was given the error."""

@@ -58,10 +58,22 @@ class OverSsh:
         return was_running
 
     def is_running(self) -> bool:
-        if self._ask("is_running"):
-            return True
-        ClusterFiles.of(self.name).remove(Record.ELSEWHERE)
-        return False
+        return bool(self._ask("is_running"))
+
+    def resume(self) -> dict[str, Any] | None:
+        if (started := self._ask("resume")) is None:
+            ClusterFiles.of(self.name).remove(Record.ELSEWHERE)
+        return started and dict(started)
+
+    def revive(self) -> None:
+        self._ask("revive")
+
+    def set_budget(self, core_hours: float) -> bool:
+        return bool(self._ask("set_budget", core_hours))
+
+    def status(self) -> dict[str, Any] | None:
+        status = self._ask("status")
+        return status and dict(status)
 
     def why_not_running(self) -> str:
         return str(self._ask("why_not_running"))

@@ -6,29 +6,31 @@ import contextlib
 import logging
 import math
 import os
-import shutil
-import signal
 import socket
 import sys
 import tempfile
+import threading
 import time
 import warnings
+from collections import Counter
 from collections.abc import Callable
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 from jobqueue_core import logs
-from jobqueue_core.batch.client import BatchClient
-from jobqueue_core.batch.configure import configure
 from jobqueue_core.batch.user_options import UserOptions
-from jobqueue_core.costs import SchedulerJob, grant_in
+from jobqueue_core.costs import grant_in
 from jobqueue_core.detached import order
+from jobqueue_core.detached.campaign import remains
+from jobqueue_core.detached.campaign.campaign import Campaign
 from jobqueue_core.detached.files import ClusterFiles, Record
+from jobqueue_core.detached.lifetime import End, Lifetime, Then
+from jobqueue_core.detached.on_this_host import OnThisHost
+from jobqueue_core.detached.over_ssh import OverSsh
 from jobqueue_core.detached.service import Service
-from jobqueue_core.errors import ConfigError, JobqueueError, SubmitError
-from jobqueue_core.fleet import Rejected
-from jobqueue_core.host.ssh import Ssh
+from jobqueue_core.detached.submitting import ADVICE, way_to_submit
+from jobqueue_core.errors import JobqueueError, SubmitError
+from jobqueue_core.fleet import Cutoff
 from jobqueue_core.options.sources import Config
 from jobqueue_core.security import client_key_files
 
@@ -36,11 +38,12 @@ logger = logging.getLogger("jobqueue")
 
 # Seconds between two looks at the signals, the files and the clocks.
 _TICK = 0.25
-# Before the end of its job, the cluster warns and then closes. Each comes by this fraction of the
-# walltime, or by these seconds if that is less. A close with the default limits takes a minute.
-_WARNING_FRACTION, _EARLIEST_WARNING = 1 / 3, 3600
-_CLOSE_FRACTION, _EARLIEST_CLOSE = 1 / 6, 60
-_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+# The status is written after this fraction of the owner's age, within these seconds.
+_STATUS_FRACTION, _FASTEST_STATUS, _SLOWEST_STATUS = 0.005, 1, 15
+_BETWEEN_LOOKS_FOR_THE_MONITOR = 20
+_TO_EXIT = 5
+# A new status is written at once if one of these has changed.
+_NEWS = ("has_work", "is_busy", "stopped", "is_spent")
 
 
 class _ToHandles(logging.Handler):
@@ -57,180 +60,229 @@ class _ToHandles(logging.Handler):
 class Owner:
     """Starts the cluster of an order, and closes it when it should end."""
 
-    def __init__(self, files: ClusterFiles, cluster_class: Callable[..., Any]) -> None:
-        self._files, self._cluster_class = files, cluster_class
-        self._began = time.time()
-        self._granted = grant_in(os.environ.pop("JOBQUEUE_GRANTED", ""))
-        self._job: dict[str, Any] | None = None
-        """The latest that could be read of the `Record.JOB`."""
-        self._used_at, self._arrivals = time.monotonic(), 0
-        self._signal: signal.Signals | None = None
+    def __init__(
+        self, files: ClusterFiles, pool_id: str, cluster_class: Callable[..., Any]
+    ) -> None:
+        """``pool_id`` is that of its scheduler_job, if it has one."""
+        self._files, self._pool_id, self._cluster_class = files, pool_id, cluster_class
+        self._identity = {"host": socket.gethostname(), "pid": os.getpid(), "at": time.time()}
+        self._lifetime = Lifetime(
+            files, self.is_owner, grant_in(os.environ.pop("JOBQUEUE_GRANTED", ""))
+        )
         self._may_not_submit = False
-        for number in _SIGNALS:
-            signal.signal(number, self._hear)
+        self._status: dict[str, Any] = {}
+        self._warning = ""
+
+    def is_owner(self) -> bool:
+        """Raises `OSError` if that cannot be told."""
+        files = self._files
+        return files.read(Record.OWNER) == self._identity or not os.path.isdir(files.path)
 
     def run(self) -> None:
-        files = self._files
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("default", FutureWarning)
             self._cluster = cluster = self._make_cluster()
         with cluster:
-            self._service = Service.of(cluster)
-            self._served = served = self._service.served
-            served.operations["add_import_path"] = _add_import_path
-            level = max(logging.WARNING, logs.level_number(served.options.silence_logs))
-            logging.getLogger("distributed").addHandler(_ToHandles(self._service, level))
-            self._service.keeps_unheard = True
-            if self._job:
-                self._watch_budget(self._job)
-            files.write(
-                Record.CONTACT,
-                {
-                    "address": cluster.scheduler_address,
-                    "host": socket.gethostname(),
-                    "keys": client_key_files(served.folder()),
-                    "report": cluster.report().id,
-                    "warnings": [str(warning.message) for warning in caught],
-                },
-            )
-            while (reason := self._reason_to_end()) is None:
+            self._serve([str(warning.message) for warning in caught])
+            while (end := self._lifetime.reason_to_end(self._review())) is None:
                 time.sleep(_TICK)
-            if reason:
-                served.log.warn(f"The cluster is ending. {reason}")
-            files.record_ending(reason)
+            self._wind_down(end)
+        self._campaign.close()
+        if end.then is not Then.ANOTHER_OWNERS:
+            self._leave(end)
 
     def _make_cluster(self) -> Any:
         files = self._files
-        packed, job = files.read(Record.ORDER), files.read(Record.JOB)
-        self._job = job
-        if packed is None or files.has(Record.OWNER):  # The second run of a job that was requeued.
-            raise JobqueueError(f"{files.path} holds no cluster to start.")
-        files.write(Record.OWNER, {"host": socket.gethostname(), "pid": os.getpid()})
-        if job is None:  # Else a monitor that takes over needs it.
-            files.remove(Record.ORDER)
+        if (packed := files.read(Record.ORDER)) is None:
+            raise _NotItsTurnError(f"{files.path} holds no cluster to start.")
         tempfile.gettempdir()  # Python then keeps to this job's own, whatever becomes of $TMPDIR.
         scheduler, keywords = order.unpack(packed)
         os.environ["XDG_STATE_HOME"] = str(files.path.parents[2])
         own = UserOptions(scheduler, keywords, Config()).scheduler_job_layer()
         keywords |= {"name": files.name, "detach": False, "scheduler_job": None}
-        if own is not None:
-            host = own["submit_host"].value if "submit_host" in own else None
-            keywords["submit_host"] = _way_to_submit(scheduler, keywords, host, job or {})
-            self._may_not_submit = not keywords["submit_host"]
-        return self._cluster_class(scheduler, **keywords)
-
-    def _hear(self, number: int, frame: object) -> None:
-        self._signal = signal.Signals(number)
-
-    def _reason_to_end(self) -> str | None:
-        """None while it should go on, and empty if the user has ended it."""
-        if self._cluster.status.name != "running":
-            return ""
-        with contextlib.suppress(OSError):  # They are asked for again.
-            # An ending is there if the monitor has given the job up.
-            if self._files.has(Record.STOP) or self._files.has(Record.ENDING):
-                return ""
-            self._job = self._files.read(Record.JOB) or self._job
-        job = self._job
-        if self._signal and job:
-            return f"Its scheduler_job, {job.get('id')}, was cancelled or ended by the site."
-        if self._signal:
-            return f"Its process was sent {self._signal.name}."
-        if job:
-            self._explain_refusals()
-        return (job and (self._watch_budget(job) or self._watch_walltime(job))) or self._watch_use()
-
-    def _watch_budget(self, job: dict[str, Any]) -> str | None:
-        cores, gpus = map(max, self._granted, job.get("asked", (1, 0)))
-        own = SchedulerJob(
-            started_at=job.get("held_from") or job.get("started_at", self._began),
-            cores=job.get("cores") or cores,
-            gpus=job.get("gpus") or gpus,
-            queue_seconds=job.get("queue_seconds", 0),
-        )
-        self._served.bill.count_scheduler_job(own)
-        if self._served.bill.ends_scheduler_job():
-            return f"Its scheduler_job, {job.get('id')}, has spent the rest of max_core_hours."
-        return None
-
-    def _watch_walltime(self, job: dict[str, Any]) -> str | None:
-        started_at = job.get("started_at", self._began)
-        deadline = job.get("deadline") or started_at + (job.get("walltime") or math.inf)
-        walltime, left = deadline - started_at, deadline - time.time()
-        margin = min(_CLOSE_FRACTION * walltime, _EARLIEST_CLOSE)
-        if left <= margin:
-            return f"Its scheduler_job, {job.get('id')}, reached its walltime."
-        if left > min(_WARNING_FRACTION * walltime, _EARLIEST_WARNING):
-            self._service.notice = None  # The site may have given it more time.
-        elif not self._service.notice:
-            self._announce(
-                f"The cluster {self._files.name!r} will end in {_rounded(left - margin)}, at "
-                f"{time.strftime('%H:%M:%S %Z', time.localtime(deadline - margin))}, since its "
-                "scheduler_job then reaches its walltime. Save the results that you need."
+        if self._pool_id:
+            host = own["submit_host"].value if own and "submit_host" in own else None
+            job = {"id": self._own_job().get("id")}
+            keywords["submit_host"] = host = way_to_submit(
+                scheduler, keywords, host, job if job["id"] else {}
             )
-        return None
+            self._may_not_submit = not host
+            threading.Thread(target=self._keep_monitor, args=[host], daemon=True).start()
+        self._take_turn()
+        for cleanup in remains.cancel_jobs_left(files):
+            threading.Thread(target=cleanup.until_done, daemon=True).start()
+        remains.note_owner(files)
+        to_resume = {"order": packed, "options": files.read(Record.OPTIONS)}
+        self._campaign = Campaign(files, to_resume, self.is_owner)
+        return self._cluster_class(scheduler, _campaign=self._campaign, **keywords)
 
-    def _announce(self, message: str) -> None:
-        """Warn every client too, and each handle that attaches later."""
-        logs.tell_user(logging.WARNING, message)
-        self._service.notice = self._service.tell(logging.WARNING, message)
-        # A client passes what it gets on this topic to warnings.warn.
-        self._cluster.loop.add_callback(self._cluster.scheduler.log_event, "warn", message)
+    def _own_job(self) -> dict[str, Any]:
+        """The monitor may be moving it from the one record to the other."""
+        for record in (Record.NEXT, Record.JOB):
+            if (job := self._files.read(record) or {}).get("pool_id") == self._pool_id:
+                return job | {"is_next": record is Record.NEXT}
+        raise _NotItsTurnError("The cluster no longer wants this job.")
 
-    def _watch_use(self) -> str | None:
-        is_in_use, arrivals = self._cluster.sync(self._use)
-        if is_in_use or arrivals != self._arrivals:
-            self._used_at, self._arrivals = time.monotonic(), arrivals
-        limit = self._served.options.idle_limit
-        unused = time.monotonic() - max(self._used_at, self._service.last_call)
-        if unused < limit.total_seconds():
-            return None
-        return f"It had no client and no task for {limit} (idle_limit)."
+    def _take_turn(self) -> None:
+        """A job that is to take over waits until the monitor has seen the last one end."""
+        files = self._files
+        while self._pool_id and (job := self._own_job())["is_next"]:
+            if self._lifetime.signal or files.lacks(Record.ORDER):
+                raise _NotItsTurnError("The cluster no longer wants this job.")
+            time.sleep(_TICK)
+        if files.has(Record.OWNER):
+            raise _NotItsTurnError("This job was requeued, and is replaced by another.")
+        files.write(Record.OWNER, self._identity)
+        if self._pool_id:
+            self._lifetime.job = job
+        else:  # Else a monitor that takes over needs it.
+            files.remove(Record.ORDER)
 
-    async def _use(self) -> tuple[bool, int]:
-        workload = self._served.workload
-        is_in_use = workload.has_clients or workload.busy() or self._served.somebody_waits()
-        # Published results are parked, and outside a scheduler_job they cost nothing.
-        return is_in_use or (workload.has_tasks and not self._job), workload.arrivals
+    def _keep_monitor(self, submit_host: str) -> None:
+        """Its host may be restarted, and without it no job would follow this one."""
+        name = self._files.name
+        while True:
+            time.sleep(_BETWEEN_LOOKS_FOR_THE_MONITOR)
+            with contextlib.suppress(OSError, JobqueueError):
+                if self._status.get("has_work", True) and not OnThisHost(name).has_process():
+                    (OverSsh(name, submit_host, None) if submit_host else OnThisHost(name)).revive()
+
+    def _serve(self, warned: list[str]) -> None:
+        cluster = self._cluster
+        self._service = service = Service.of(cluster)
+        self._served = served = service.served
+        served.operations["add_import_path"] = _add_import_path
+        level = max(logging.WARNING, logs.level_number(served.options.silence_logs))
+        logging.getLogger("distributed").addHandler(_ToHandles(service, level))
+        service.keeps_unheard = True
+        served.log.listeners.append(self._note_warning)
+        self._lifetime.begin(service)
+        cluster.sync(self._campaign.start, served)
+        self._report_id = cluster.report().id
+        self._review()
+        contact = {
+            "address": cluster.scheduler_address,
+            "host": socket.gethostname(),
+            "keys": client_key_files(served.folder()),
+            "report": self._report_id,
+            "warnings": warned,
+        }
+        self._files.write(Record.CONTACT, contact)
+
+    def _note_warning(self, level: int, message: str) -> None:
+        if level >= logging.WARNING:
+            self._warning = f"At {time.strftime('%a %H:%M')}: {message}"
+
+    def _review(self) -> dict[str, Any]:
+        """Returns the figures, and writes them down if it is time."""
+        figures: dict[str, Any] = self._cluster.sync(self._figures)
+        age = time.time() - self._identity["at"]  # type: ignore[operator]
+        pause = max(_FASTEST_STATUS, min(_STATUS_FRACTION * age, _SLOWEST_STATUS))
+        has_news = any(figures[name] != self._status.get(name) for name in _NEWS)
+        if has_news or time.time() - self._status["as_of"] >= pause:
+            self._write_status(figures)
+        if self._may_not_submit:
+            self._explain_refusals()
+        return figures
+
+    async def _figures(self) -> dict[str, Any]:
+        served, workload = self._served, self._served.workload
+        has_clients = workload.has_clients or served.somebody_waits()
+        return self._campaign.figures() | {
+            "has_clients": has_clients,
+            "is_busy": workload.busy(),
+            "is_in_use": has_clients or workload.busy(),
+            "arrivals": workload.arrivals,
+            "longest_task": workload.longest_task(None),
+            "parking_seconds": served.lasting.seconds_to_park(),
+            "stopped": served.bill.why_stopped,
+            "is_spent": served.bill.is_spent,
+        }
+
+    def _write_status(self, figures: dict[str, Any], **more: Any) -> None:
+        report = self._cluster.report()
+        jobs = Counter(str(job.state) for job in self._cluster.jobs if not job.ended_at)
+        self._status = figures | more
+        self._status |= {
+            "as_of": time.time(),
+            "jobs": dict(jobs),
+            "had_workers": any(job.started_at for job in self._cluster.jobs),
+            "core_hours": report.core_hours,
+            "max_core_hours": report.max_core_hours,
+            "report": self._report_id,
+            "warning": self._warning,
+            "in_job": (self._lifetime.job or {}).get("id"),
+        }
+        with contextlib.suppress(OSError):  # A full disk must not end the cluster.
+            if self.is_owner():
+                self._files.write(Record.STATUS, self._status)
 
     def _explain_refusals(self) -> None:
         """Some sites answer a node's questions, and refuse only its submissions."""
         reasons = filter(None, (fleet.summary().stop_reason for fleet in self._served.fleets))
-        if self._may_not_submit and any(reason.error is SubmitError for reason in reasons):
+        if any(reason.error is SubmitError for reason in reasons):
             self._may_not_submit = False
             if not self._cluster.jobs:
-                self._served.log.warn(f"It was {socket.gethostname()} that was refused. {_ADVICE}")
+                self._served.log.warn(f"It was {socket.gethostname()} that was refused. {ADVICE}")
+
+    def _wind_down(self, end: End) -> None:
+        """Let the jobs finish their tasks and park their results, and save that."""
+        files, served = self._files, self._served
+        is_kept = end.then in (Then.RESTS, Then.UP_TO_THE_MONITOR)
+        if is_kept:
+            self._cluster.sync(self._campaign.save)
+        is_kept &= self._campaign.exists
+        if end.message:
+            what = "is ending, and its campaign is saved" if is_kept else "is ending"
+            served.log.warn(f"The cluster {what}. {end.message}")
+        if end.then is Then.ANOTHER_OWNERS:
+            return
+        self._last_figures = self._review()
+        with contextlib.suppress(OSError):  # Callers wait from here on, and do not attach.
+            if end.then is Then.UP_TO_THE_MONITOR:
+                files.write(Record.LEFT, {"message": end.message})
+                files.remove(Record.CONTACT)
+            else:
+                files.record_ending(end.message)
+        leave_by = math.inf
+        while is_kept and any(fleet.summary().live_jobs for fleet in served.fleets):
+            if (latest := min(end.leave_by, self._lifetime.latest_leave())) < leave_by:
+                leave_by = latest
+                for fleet in served.fleets:
+                    fleet.wind_down(
+                        Cutoff(min(end.finish_by, leave_by), leave_by, leave_by + _TO_EXIT)
+                    )
+            if time.time() >= leave_by or not served.workload.workers or self._is_stopped():
+                break
+            time.sleep(_TICK)
+            self._last_figures = self._review()
+        if is_kept and self._cluster.status.name == "running":
+            self._cluster.sync(self._campaign.freeze)
+            self._last_figures = self._review()
+        served.bill.why_it_rests = (
+            (end.message or "Its scheduler_job has ended.") if is_kept else ""
+        )
+
+    def _is_stopped(self) -> bool:
+        with contextlib.suppress(OSError):
+            return self._files.has(Record.STOP)
+        return False
+
+    def _leave(self, end: End) -> None:
+        figures = self._last_figures
+        to_do = {
+            "running": 0,
+            "waiting": figures["running"] + figures["waiting"],
+            "seconds_left": None,
+        }
+        self._write_status(figures | to_do, rests=bool(self._served.bill.why_it_rests))
+        if end.then is Then.DISCARDED or not self._campaign.exists:
+            with contextlib.suppress(OSError):  # Whoever starts or stops it next does so.
+                remains.discard(self._files)
 
 
-_ADVICE = (
-    "If compute nodes may not submit jobs, name a login node that they can reach with ssh, as in "
-    'scheduler_job={"submit_host": "login1"}.'
-)
-
-
-def _way_to_submit(
-    scheduler: str, keywords: dict[str, Any], host: str | None, job: dict[str, Any]
-) -> str:
-    """The ``submit_host`` to use from this node, or nothing. It may be a laptop's alias."""
-    problems = []
-    if host:
-        answer = Ssh(host).shell("true")
-        if not answer.returncode:
-            return host
-        problems.append(answer.message)
-    template = configure(scheduler, keywords | {"submit_host": ""})
-    program = template.first_command(template.job()).argv[0]
-    if not shutil.which(program):
-        problems.append(f"{program} is not on its PATH.")
-    elif template.policy.can_poll and "id" in job:
-        status = BatchClient(template).poll([job["id"]])
-        if not isinstance(status, Rejected):
-            return ""
-        problems.append(status.message)
-    else:
-        return ""
-    node = f"The scheduler_job's node, {socket.gethostname()}, cannot submit jobs."
-    raise ConfigError("\n".join([node, *problems, _ADVICE]))
+class _NotItsTurnError(JobqueueError):
+    """This process is not the one that is to run the cluster, and must leave its files alone."""
 
 
 def _add_import_path(python: str, entries: list[str]) -> None:
@@ -239,20 +291,21 @@ def _add_import_path(python: str, entries: list[str]) -> None:
         sys.path[:0] = [entry for entry in entries if entry not in sys.path]
 
 
-def _rounded(seconds: float) -> timedelta:
-    return timedelta(seconds=round(seconds))
-
-
-def run_owner(folder: str, cluster_class: Callable[..., Any]) -> None:
+def run_owner(cluster_class: Callable[..., Any], folder: str, pool_id: str = "") -> None:
     logging.basicConfig(format="%(asctime)s %(message)s")
     logger.setLevel(logging.INFO)
     files = ClusterFiles(Path(folder))
+    owner = Owner(files, pool_id, cluster_class)
     try:
-        Owner(files, cluster_class).run()
+        owner.run()
+    except _NotItsTurnError as error:
+        sys.exit(str(error))
     except JobqueueError as error:
         logger.error("%s", error)
-        files.record_ending(str(error), type(error))
+        if not pool_id or (files.read(Record.JOB) or {}).get("pool_id") == pool_id:
+            files.record_ending(str(error), type(error))
         sys.exit(1)
     except Exception as error:
-        files.record_ending(f"The cluster's process failed: {error!r}")
+        if not pool_id:  # Otherwise the monitor tells, and may try another job.
+            files.record_ending(f"The cluster's process failed: {error!r}")
         raise

@@ -64,3 +64,13 @@ def await_contact(place: Place) -> dict[str, Any]:
             advice = ""
         known = state["waiting"]
     return state
+
+
+def stop_through_files(place: Place) -> bool | None:
+    """Whether there was such a cluster. None if its files are of no use."""
+    try:
+        return place.stop()
+    except JobqueueError as error:
+        if not isinstance(error.__cause__, OSError):
+            raise
+        return None

@@ -22,12 +22,13 @@ import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from distributed import Scheduler, SchedulerPlugin
 from distributed.comm.core import Comm
 from distributed.core import Status
 
+from jobqueue_core.batch.request import JobRequest
 from jobqueue_core.costs import Bill
 from jobqueue_core.dask_features import Feature, Features
 from jobqueue_core.detached import relay
@@ -36,6 +37,7 @@ from jobqueue_core.fleet import Fleet
 from jobqueue_core.host.folder import Folder
 from jobqueue_core.logs import ClusterLog
 from jobqueue_core.options.schema import ClusterOptions
+from jobqueue_core.results import Lasting, StoreKeys
 from jobqueue_core.tasks import Workload, clients_have_heard
 from jobqueue_core.version import __version__
 
@@ -76,6 +78,18 @@ class Served:
     bill: Bill
     workload: Workload
     somebody_waits: Callable[[], bool]
+    features: Features
+    lasting: Lasting
+    targets: Callable[[], object]
+    """The calls of ``scale`` and ``adapt`` that hold."""
+
+
+class CampaignHooks(Protocol):
+    """What a cluster asks of its campaign as it starts."""
+
+    def store_keys(self, first_pool: JobRequest) -> StoreKeys: ...
+
+    def before_jobs(self, bill: Bill, fleets: Sequence[Fleet]) -> None: ...
 
 
 class Service(SchedulerPlugin):
@@ -91,6 +105,8 @@ class Service(SchedulerPlugin):
         """A warning that holds until the end, so that every later handle gets it too."""
         self.failure = ""
         """What went wrong as the jobs were ended."""
+        self.is_shut_down = False
+        """Whether a handle has asked for the end, as opposed to Dask or a client."""
         self.last_call = time.monotonic()
         self._serials = itertools.count(1)
         self._unheard: collections.deque[Message] = collections.deque(maxlen=_UNHEARD_KEPT)
@@ -166,6 +182,7 @@ class Service(SchedulerPlugin):
         caught: list[warnings.WarningMessage] = []
         try:
             name, args, kwargs = pickle.loads(request["call"])
+            self.is_shut_down |= name in ("close", "shutdown")
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
                 value = self._find(name)(*args, **kwargs)

@@ -54,7 +54,7 @@ class Spending:
 
 
 class Cutoff(NamedTuple):
-    """The latest terms for any drain, since the budget ends."""
+    """The latest terms for any drain, since the budget or the cluster ends."""
 
     finish_by: float
     leave_by: float
@@ -88,6 +88,8 @@ class Spender:
         self._policy, self._table = policy, table
         self._schedule, self._scaler, self._usage = schedule, scaler, usage
         self.take(Allowance())
+        self.last_cutoff: Cutoff | None = None
+        """Set once the cluster itself is to end."""
 
     def take(self, allowance: Allowance) -> None:
         self._allowance, self._leaving_then = allowance, self._table.count(*_LEAVING)
@@ -95,7 +97,7 @@ class Spender:
     @property
     def room(self) -> float:
         """How many jobs may be submitted."""
-        seconds = self._allowance.seconds
+        seconds = 0 if self.last_cutoff else self._allowance.seconds
         # If a job has begun to leave since the allowance, that does not cover its replacement.
         is_current = self._table.count(*_LEAVING) <= self._leaving_then
         if not (math.isinf(seconds) or (seconds > 0 and is_current)):
@@ -148,19 +150,22 @@ class Spender:
 
     def enforce(self, now: float) -> None:
         table, schedule, cutoff = self._table, self._schedule, self._allowance.cutoff
+        why, cause = (_SPENT, Cause.BUDGET) if cutoff else ("the cluster ends", Cause.SURPLUS)
+        if self.last_cutoff:
+            cutoff = Cutoff(*map(min, self.last_cutoff, cutoff or self.last_cutoff))
         if cutoff != schedule.cutoff:
             schedule.cutoff = cutoff
             for job in table.in_phase(Phase.DRAINING):
                 schedule.order_drain(job)
         most_queued = 0 if cutoff else self._allowance.most_queued
         if table.count(Phase.QUEUED) > most_queued:
-            reason = _SPENT if cutoff else "max_core_hours leaves no room for it yet"
+            reason = why if cutoff else "max_core_hours leaves no room for it yet"
             for job in table.in_phase(Phase.QUEUED)[int(most_queued) :]:
                 table.give_up(job, JobState.CANCELLED, reason, now)
         if not cutoff:
             return
         for job in table.in_phase(*HAS_WORKERS):
-            job.reason = _SPENT
-            schedule.drain(job, now, Cause.BUDGET)
+            job.reason = why
+            schedule.drain(job, now, cause)
         for job in table.in_phase(Phase.STARTING, *(RETIRING if now >= cutoff.cancel_by else ())):
-            table.give_up(job, JobState.CANCELLED, _SPENT, now)
+            table.give_up(job, JobState.CANCELLED, why, now)

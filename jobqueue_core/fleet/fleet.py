@@ -10,7 +10,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from jobqueue_core.fleet.actions import Accepted, Action, Dismiss, Rejected, Request, Submit
 from jobqueue_core.fleet.adapting import Adapter, Estimate
-from jobqueue_core.fleet.allowance import Allowance, Spender, Spending
+from jobqueue_core.fleet.allowance import Allowance, Cutoff, Spender, Spending
 from jobqueue_core.fleet.cancelling import Canceller
 from jobqueue_core.fleet.closing import CloseConfirmer
 from jobqueue_core.fleet.deadlines import DrainSchedule
@@ -105,6 +105,16 @@ class Fleet:
         """From the cluster's budget."""
         self._spender.take(allowance)
         self._failures.unpaid = allowance.refusal
+
+    @_atomic
+    def wind_down(self, cutoff: Cutoff) -> None:
+        """Drain every job by these times, and submit no more. The target stays what it is."""
+        self._spender.last_cutoff = cutoff
+
+    @_atomic
+    def wait_for_work(self) -> None:
+        """Submit nothing until there is a task, or a `reset`."""
+        self._scaler.waits_for_work = True
 
     @_atomic
     def adapt(self, estimate: Estimate) -> None:

@@ -97,6 +97,7 @@ class Scaler:
         """The same, but only while there are workers: a wait in the queue costs nothing."""
         self._not_renewed = 0
         """Jobs that ended while the cluster was idle. They come back with the next task."""
+        self.waits_for_work = False
         self._not_replaced = 0
         """Jobs that ended under replace=False."""
 
@@ -129,7 +130,7 @@ class Scaler:
     def demand(self, demand: Demand, now: float) -> None:
         self._unparkable, self._shuffling = demand.unparkable, demand.shuffling
         if demand.busy:
-            self._not_renewed, self._idle_since = 0, None
+            self._not_renewed, self._idle_since, self.waits_for_work = 0, None, False
             self._outbox.all_clear("idle")
         elif self._idle_since is None:
             self._idle_since = now
@@ -140,7 +141,11 @@ class Scaler:
 
     @property
     def wanted(self) -> int:
-        return max(0, self.target - self._not_renewed - self._not_replaced)
+        return (
+            0
+            if self.waits_for_work
+            else max(0, self.target - self._not_renewed - self._not_replaced)
+        )
 
     @property
     def missing(self) -> int:

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import BinaryIO, ClassVar, TypeVar
 
-from jobqueue_core.errors import may_pass
+from jobqueue_core.errors import JobqueueError, may_pass
 from jobqueue_core.host import transport
 from jobqueue_core.logs import as_text
 from jobqueue_core.model import Command, Result
@@ -58,6 +58,19 @@ def write_private(path: Path, data: bytes, mode: int = 0o600) -> None:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def open_if_only_ours(path: Path) -> BinaryIO:
+    """For a file that will be unpickled."""
+    file = patiently(lambda: path.open("rb"))
+    facts = os.fstat(file.fileno())
+    if facts.st_uid != os.getuid() or facts.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        file.close()
+        raise JobqueueError(
+            f"{path} is not loaded, since another account could have written it. If you trust it, "
+            "make it yours alone with chmod 600."
+        )
+    return file
 
 
 def make_private_folder(path: Path, *, exist_ok: bool = False) -> None:

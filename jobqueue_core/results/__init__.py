@@ -10,6 +10,18 @@ that all pools share. The modules in ``in_workers/`` are sent to the workers as 
 """
 
 from jobqueue_core.results.departures import Departures
+from jobqueue_core.results.insurance import PUBLISHED, after_wanting
+from jobqueue_core.results.lasting import Lasting, StoreKeys
+from jobqueue_core.results.parking import is_barrier, is_token
 from jobqueue_core.results.results import Results
 
-__all__ = ["Departures", "Results"]
+__all__ = [
+    "PUBLISHED",
+    "Departures",
+    "Lasting",
+    "Results",
+    "StoreKeys",
+    "after_wanting",
+    "is_barrier",
+    "is_token",
+]

@@ -6,6 +6,8 @@ import asyncio
 import math
 import time
 from collections import OrderedDict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from typing import Any
 
 from dask.typing import Key
@@ -13,17 +15,20 @@ from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import TaskState, WorkerState
 
 from jobqueue_core.dask_features import Feature
-from jobqueue_core.results.parking import NODE_RATE, Parking, after_scatter
+from jobqueue_core.results.parking import NODE_RATE, Parking, after_scatter, is_token
 from jobqueue_core.results.store import Store
 
 INSURING = Feature(
     "the results of a job that dies without notice are computed again",
     {
-        "scheduler:clients": "Those that stand for published datasets.",
-        "distributed.scheduler:ClientState.wants_what": "Their results.",
+        "scheduler:client_desires_keys": "Patched, to hear what is published.",
+        "scheduler:stream_handlers.client-desires-keys": "The same, for fire_and_forget.",
         "distributed.scheduler:TaskState.has_lost_dependencies": "It cannot be computed again.",
     },
 )
+
+PUBLISHED = "published-"
+"""How the names begin of the clients that stand for datasets."""
 
 # Seconds for which a result must have lived. Most that will be released soon are gone by then.
 _AGE = 3
@@ -38,6 +43,24 @@ _BETWEEN_ROUNDS, _MOST_PER_ROUND = 0.2, 5000
 _WRITERS_PER_ROUND = 32
 # Seconds that a task waits for its worker's results to be written.
 _TO_SECURE = 10
+# With this many seconds of work in it, one need not age. In a chain of short steps, none would.
+_MUCH_WORK = 10
+# For retained results: seconds between two looks at one, and for one round, and tasks to follow.
+_BETWEEN_LOOKS, _LONGEST_REVIEW, _MOST_STEPS = 1, 0.02, 5000
+
+
+@dataclass(slots=True)
+class _Cost:
+    """The seconds of work in one result."""
+
+    since_parked: float
+    """Since anything that it came from was parked."""
+    in_all: float
+    made_at: float
+
+
+_UNKNOWN = _Cost(0, math.inf, 0)
+"""For what was scattered, or stored by an earlier owner."""
 
 
 class Insurance(SchedulerPlugin):
@@ -45,8 +68,8 @@ class Insurance(SchedulerPlugin):
 
     def __init__(self, scheduler: Scheduler, store: Store, parking: Parking) -> None:
         self._scheduler, self._store, self._parking = scheduler, store, parking
-        self._seconds: dict[Key, float] = {}
-        """For results in memory, the work since anything that they came from was parked."""
+        self._costs: dict[Key, _Cost] = {}
+        """Of results that are in memory or retained."""
         self._precious: set[Key] = set()
         """These are written whatever they cost."""
         self._due: OrderedDict[Key, float] = OrderedDict()
@@ -54,9 +77,9 @@ class Insurance(SchedulerPlugin):
         """The same, for those that need not age."""
         self._writing: dict[str, asyncio.Future[None]] = {}
         self._securing_since: dict[str, float] = {}
-        self._published: set[str] = set()
         self._reviewed_at = -math.inf
         after_scatter(scheduler, self.insist)
+        after_wanting(scheduler, self._wanted)
         scheduler.add_plugin(self, name="jobqueue-insurance")
 
     def insist(self, key: Key) -> None:
@@ -86,30 +109,33 @@ class Insurance(SchedulerPlugin):
         if finish == "memory" and start != "memory":
             self._arrived(self._scheduler.tasks[key], details.get("startstops", ()))
         elif start == "memory":
-            self._seconds.pop(key, None)
+            if key not in self._parking.retained:
+                self._costs.pop(key, None)
             self._due.pop(key, None)
             self._urgent.pop(key, None)
         if finish == "forgotten":
             self._precious.discard(key)
+            self._costs.pop(key, None)
             for dependent in self._scheduler.tasks[key].dependents:
                 if dependent.has_lost_dependencies and dependent.state == "memory":
                     self._precious.add(dependent.key)
-                    self._due.setdefault(dependent.key, time.monotonic() + _AGE)
+                    self._hurry(dependent.key)
 
     def review(self) -> None:
         now = time.monotonic()
         if now - self._reviewed_at < _BETWEEN_ROUNDS:
             return
         self._reviewed_at = now
-        self._look_for_published()
+        self._review_retained(now)
         chosen: dict[str, list[TaskState]] = {}
-        room = 0 if self._store.failure else self._store.room(for_insurance=True)
+        rooms = [self._store.room(for_insurance=is_optional) for is_optional in (False, True)]
 
         def may_write(address: str) -> bool:
             has_turn = address in chosen or len(chosen) < _WRITERS_PER_ROUND
             return has_turn and address not in self._writing
 
-        for queue in (self._urgent, self._due) if room > 0 else ():
+        taken = 0
+        for queue in () if self._store.failure else (self._urgent, self._due):
             for _ in range(min(len(queue), _MOST_PER_ROUND)):
                 if next(iter(queue.values())) > now:
                     break
@@ -117,8 +143,14 @@ class Insurance(SchedulerPlugin):
                 if self._parking.has(ts) or ts.actor:
                     continue
                 holders = (ws.address for ws in ts.who_has or () if may_write(ws.address))
-                if ts.get_nbytes() <= room and (address := next(holders, None)):
-                    room -= ts.get_nbytes()
+                if taken + ts.get_nbytes() > rooms[ts.key not in self._precious]:
+                    self._store.say_once(
+                        "Some results would be lost if their jobs were killed: "
+                        f"{self._store.lack_of_insurance}."
+                    )
+                    self._due[ts.key] = now + _AGE
+                elif address := next(holders, None):
+                    taken += ts.get_nbytes()
                     chosen.setdefault(address, []).append(ts)
                 else:
                     queue[ts.key] = now
@@ -131,20 +163,24 @@ class Insurance(SchedulerPlugin):
 
     def _arrived(self, ts: TaskState, steps: Any) -> None:
         seconds = sum(step["stop"] - step["start"] for step in steps if step["action"] == "compute")
-        # To make it again takes all of any one input. Otherwise its siblings share their cost.
-        largest = shares = 0.0
-        for source in ts.dependencies:
-            if not self._parking.has(source):
-                cost = self._seconds.get(source.key, 0)
-                largest, shares = max(largest, cost), shares + cost / len(source.dependents)
-        self._seconds[ts.key] = seconds + max(largest, shares)
+        if self._parking.has(ts):  # It was retained.
+            return
+        sources = [(each, self._costs.get(each.key, _UNKNOWN)) for each in ts.dependencies]
+        unparked = [
+            (c.since_parked, len(s.dependents))
+            for s, c in sources
+            if is_token(s) or not self._parking.has_or_will(s)
+        ]
+        in_all = _inherited([(cost.in_all, len(each.dependents)) for each, cost in sources])
+        cost = _Cost(seconds + _inherited(unparked), seconds + in_all, time.monotonic())
+        self._costs[ts.key] = cost
         if ts.key in self._precious:
-            self.insist(ts.key)
-        elif ts.get_nbytes() <= self._worth(ts):
-            if _will_last(ts):
+            self._hurry(ts.key)
+        elif ts.get_nbytes() <= _bytes_worth(cost.since_parked) and not is_token(ts):
+            if cost.since_parked >= _MUCH_WORK or _will_last(ts):
                 self._hurry(ts.key)
             else:
-                self._due[ts.key] = time.monotonic() + _AGE
+                self._due[ts.key] = cost.made_at + _AGE
 
     def _hurry(self, key: Key) -> None:
         self._due.pop(key, None)
@@ -154,7 +190,45 @@ class Insurance(SchedulerPlugin):
         """The most bytes that it is worth writing."""
         if ts.key in self._precious:
             return math.inf
-        return (self._seconds.get(ts.key, 0) / _GAIN - _LEAST_TO_WRITE) * NODE_RATE
+        return _bytes_worth(self._costs[ts.key].since_parked if ts.key in self._costs else 0)
+
+    def _review_retained(self, now: float) -> None:
+        retained = self._parking.retained
+        while (
+            retained
+            and next(iter(retained.values())) <= now
+            and time.monotonic() < now + _LONGEST_REVIEW
+        ):
+            key = next(iter(retained))
+            if self._is_needed(self._scheduler.tasks[key], now):
+                retained[key] = now + _BETWEEN_LOOKS
+                retained.move_to_end(key)
+            else:
+                self._parking.forget(key)
+                self._costs.pop(key, None)
+
+    def _is_needed(self, retained: TaskState, now: float) -> bool:
+        """Whether anything that was made from it would need it again, if all jobs died now."""
+        seconds = self._costs.get(retained.key, _UNKNOWN).in_all
+        ahead, seen, is_needed = list(retained.dependents), set(), False
+        while ahead:
+            ts = ahead.pop()
+            is_lasting = self._parking.has(ts) and (ts.key in self._precious or not is_token(ts))
+            if ts in seen or is_lasting or ts.state == "erred":
+                continue
+            seen.add(ts)
+            if ts.state == "released" and len(seen) < _MOST_STEPS:
+                ahead += ts.dependents
+            elif ts.state != "memory" or is_token(ts):
+                return True
+            elif ts.get_nbytes() <= _bytes_worth(seconds) and (cost := self._costs.get(ts.key)):
+                is_needed = True
+                # It takes the other's place, once it has lasted long enough to be worth the write.
+                has_lasted = now - cost.made_at >= max(_AGE, _GAIN * ts.get_nbytes() / NODE_RATE)
+                if has_lasted and cost.since_parked < seconds:
+                    cost.since_parked = seconds
+                    self._hurry(ts.key)
+        return is_needed
 
     async def _write(self, address: str, results: list[TaskState]) -> None:
         try:
@@ -168,13 +242,32 @@ class Insurance(SchedulerPlugin):
             if ts.state == "memory":
                 self._due[ts.key] = time.monotonic() + _AGE
 
-    def _look_for_published(self) -> None:
-        clients = self._scheduler.clients
-        published = {name for name in clients if name.startswith("published-")}
-        for name in published - self._published:
-            for ts in clients[name].wants_what:
-                self.insist(ts.key)
-        self._published = published
+    def _wanted(self, keys: Collection[Key], client: str) -> None:
+        for key in keys if client.startswith(PUBLISHED) else ():
+            if key in self._scheduler.tasks:
+                self.insist(key)
+
+
+def after_wanting(scheduler: Any, then: Callable[[Collection[Key], str], None]) -> None:
+    """Whenever a client, which may only stand for a dataset, comes to want some keys."""
+    desire = scheduler.client_desires_keys
+
+    def client_desires_keys(keys: Collection[Key], client: str) -> None:
+        desire(keys, client)
+        then(keys, client)
+
+    scheduler.client_desires_keys = client_desires_keys
+    scheduler.stream_handlers["client-desires-keys"] = client_desires_keys
+
+
+def _bytes_worth(seconds: float) -> float:
+    return (seconds / _GAIN - _LEAST_TO_WRITE) * NODE_RATE
+
+
+def _inherited(costs: list[tuple[float, int]]) -> float:
+    """To make it again takes all of any one input. Otherwise its siblings share their cost."""
+    shares = sum(seconds / dependents for seconds, dependents in costs)
+    return max(shares, max(costs)[0]) if costs else 0
 
 
 def _will_last(ts: TaskState) -> bool:

@@ -13,6 +13,7 @@ from dask.utils import format_bytes
 from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import TaskState, WorkerState
 
+from jobqueue_core.results.parking import cannot_be_made_again
 from jobqueue_core.tasks import Death, Tasks
 
 # Seconds to wait for the other workers of a job, and for the other jobs that leave with it.
@@ -63,7 +64,7 @@ class Losses(SchedulerPlugin):
         """``why`` follows the word "because"."""
         if lost and why:
             tally = self._tallies.setdefault(why, _Tally(time.monotonic()))
-            scattered = sum(ts.run_spec is None for ts in lost)
+            scattered = sum(map(cannot_be_made_again, lost))
             tally.computed += len(lost) - scattered
             tally.scattered += scattered
             tally.nbytes += sum(ts.get_nbytes() for ts in lost)

@@ -5,15 +5,19 @@ place among the result's holders, so that Dask neither computes it again nor fai
 has fetched it, the stand-in steps back. The file stays until Dask releases the result, so it is
 written once, however many jobs come and go.
 
+A result that Dask has released is *retained* for as long as what was made from it is not safe. If
+Dask needs it again, it is back at once. So a long chain of steps never starts from its beginning.
+
 The stand-in is never among the Dask scheduler's workers: nothing counts it, shows it, or sends it a
 task, a plugin or a shuffle. Its address is the Dask scheduler's own, which every node can reach.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
@@ -35,6 +39,8 @@ PARKING = Feature(
         "scheduler:update_data": "Patched, since scattering can give a key a new value.",
         "scheduler:handlers.update_data": "The same.",
         "scheduler:handlers.gather": "Patched, to give parked results to clients.",
+        "scheduler:_TRANSITIONS_TABLE": "Patched, to bring back a result that was retained.",
+        "scheduler:_add_to_memory": "Tells those who wait for it.",
         "scheduler:rpc": "Asks a worker to write.",
         "scheduler:transitions": "Releases a result whose file is damaged.",
         "distributed.worker:get_data_from_worker": "Patched, so that workers read the files.",
@@ -64,7 +70,9 @@ class Parking(SchedulerPlugin):
         self._nbytes: dict[Key, int] = {}
         self._parked_nbytes = 0
         """By Dask's count, as `WorkerState.nbytes` is."""
-        self._refused: dict[Key, str] = {}
+        self.refused: dict[Key, str] = {}
+        self.retained: OrderedDict[Key, float] = OrderedDict()
+        """With the time at which to see whether each is still needed."""
         self._is_direct = False
         """Whether the last worker to write saw the folder."""
         self.stand_in = None if off else self._install(address)
@@ -72,13 +80,16 @@ class Parking(SchedulerPlugin):
     def has(self, ts: TaskState) -> bool:
         return ts.key in self._store.place_of
 
+    def has_or_will(self, ts: TaskState) -> bool:
+        return self.has(ts) or self._store.is_arriving(ts.key)
+
     def obstacle(self) -> str:
         """Why not all that the workers hold could be parked now. Empty if it could."""
         if self._off or self._store.failure:
             return self._off or self._store.failure
         if self.unparked_bytes() > self._store.room():
             return self._store.lack_of_room
-        return next(iter(self._refused.values()), "")
+        return next(iter(self.refused.values()), "")
 
     def unparked_bytes(self) -> int:
         on_workers = sum(ws.nbytes for ws in self._scheduler.workers.values())
@@ -99,7 +110,7 @@ class Parking(SchedulerPlugin):
         if self._off:
             return False
         # What cannot be computed again goes first, and then as many as possible.
-        results = sorted(results, key=lambda ts: (ts.run_spec is not None, ts.get_nbytes()))
+        results = sorted(results, key=lambda ts: (not cannot_be_made_again(ts), ts.get_nbytes()))
         self.give_back(sum(ts.get_nbytes() for ts in results) - self._store.room())
         again = any(self._store.is_arriving(ts.key) for ts in results)
         return bool(await self.write(address, results)) or again
@@ -116,7 +127,8 @@ class Parking(SchedulerPlugin):
         """
         store, unanswered = self._store, []
         for batch in _batches(results):
-            room = store.room(for_insurance=worth is not None)
+            is_optional = worth is not None and all(worth(ts) < math.inf for ts in batch)
+            room = store.room(for_insurance=is_optional)
             if not (batch := self._still_to_park(batch, room)):
                 continue
             wanted = {ts: worth(ts) if worth else math.inf for ts in batch}
@@ -147,8 +159,8 @@ class Parking(SchedulerPlugin):
             return None
         finally:
             for key in store.finish(write, outcomes):
-                self._nbytes[key] = self._scheduler.tasks[key].get_nbytes()
-                self._parked_nbytes += self._nbytes[key]
+                if key not in self.retained:
+                    self.count_as_parked(self._scheduler.tasks[key])
         return {key: code for key, (code, *_) in outcomes}
 
     def _note_refusals(
@@ -156,25 +168,35 @@ class Parking(SchedulerPlugin):
     ) -> None:
         for ts in batch:
             if ts.state == "memory" and codes.get(ts.key) == UNPICKLABLE:
-                self._refused[ts.key] = "some of them cannot be pickled"
+                self.refused[ts.key] = "some of them cannot be pickled"
             elif ts.state == "memory" and codes.get(ts.key) == NO_ROOM and not is_insurance:
-                self._refused[ts.key] = self._store.lack_of_room  # It is larger than Dask thinks.
+                self.refused[ts.key] = self._store.lack_of_room  # It is larger than Dask thinks.
 
     def give_back(self, nbytes: float) -> bool:
         """Delete insurance until that much room has been made. Returns whether any has."""
         store, tasks, staying = self._store, self._scheduler.tasks, self._scheduler.running
-        used = store.used
-        for key in list(store.place_of) if nbytes > 0 else ():
+        if nbytes <= 0:
+            return False
+        used, keys = (
+            store.used,
+            sorted(store.place_of, key=lambda k: cannot_be_made_again(tasks[k])),
+        )
+        for key in [*self.retained, *keys]:
             if used - store.used >= nbytes:
                 break
-            if not staying.isdisjoint(tasks[key].who_has or ()):
+            if key in self.retained or not staying.isdisjoint(tasks[key].who_has or ()):
                 self.forget(key)
         return store.used < used
 
     def forget(self, key: Key) -> None:
-        self._refused.pop(key, None)
+        self.refused.pop(key, None)
+        self.retained.pop(key, None)
         self._parked_nbytes -= self._nbytes.pop(key, 0)
         self._store.drop(key)
+
+    def count_as_parked(self, ts: TaskState) -> None:
+        self._nbytes[ts.key] = ts.get_nbytes()
+        self._parked_nbytes += ts.get_nbytes()
 
     def _is_alive(self, address: str) -> bool:
         """One that is suspended, or whose task holds the GIL, is slow whatever the disk does."""
@@ -184,7 +206,7 @@ class Parking(SchedulerPlugin):
     def _still_to_park(self, batch: Sequence[TaskState], room: float) -> list[TaskState]:
         chosen = []
         for ts in batch:
-            taken = self.has(ts) or self._store.is_arriving(ts.key) or ts.key in self._refused
+            taken = self.has_or_will(ts) or ts.key in self.refused
             if ts.state == "memory" and not taken and ts.get_nbytes() <= room:
                 room -= ts.get_nbytes()
                 chosen.append(ts)
@@ -207,10 +229,12 @@ class Parking(SchedulerPlugin):
         )
         stand_in.metrics = {"memory": 0}  # The dashboard's page of a task shows its holders.
         add, remove = scheduler.add_replica, scheduler.remove_replica
+        table = scheduler._TRANSITIONS_TABLE
+        to_waiting = table["released", "waiting"]
 
         def add_replica(ts: TaskState, ws: WorkerState) -> None:
             add(ts, ws)
-            if stand_in in (ts.who_has or ()):
+            if ws is not stand_in and stand_in in (ts.who_has or ()):
                 remove(ts, stand_in)
 
         def remove_replica(ts: TaskState, ws: WorkerState) -> None:
@@ -218,17 +242,55 @@ class Parking(SchedulerPlugin):
                 add(ts, stand_in)
             remove(ts, ws)
 
+        def released_to_waiting(state: Any, key: Key, cause: str) -> Any:
+            if key not in self.retained or key not in self._store.place_of:
+                return to_waiting(state, key, cause)
+            del self.retained[key]
+            ts, next_steps, to_clients = scheduler.tasks[key], {}, {}  # type: ignore[var-annotated]
+            ts.waiters = {each for each in ts.dependents if each.state == "waiting"}
+            scheduler._add_to_memory(ts, stand_in, next_steps, to_clients, None, ts.type)
+            self.count_as_parked(ts)
+            return next_steps, to_clients, {}
+
         scheduler.add_replica, scheduler.remove_replica = add_replica, remove_replica
+        scheduler._TRANSITIONS_TABLE = table | {("released", "waiting"): released_to_waiting}
         after_scatter(scheduler, self.forget)  # Under a name that is in use, it may be a new value.
         scheduler.add_plugin(self, name="jobqueue-parking")
         return stand_in
 
     def transition(self, key: Key, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
-        if start == "memory" and finish != "memory":
+        if start == "memory" and finish == "released" and self._is_worth_retaining(key):
+            self._parked_nbytes -= self._nbytes.pop(key, 0)
+            self.retained[key] = time.monotonic()
+        elif (start == "memory" and finish != "memory") or key in self.retained:
             self.forget(key)
+
+    def _is_worth_retaining(self, key: Key) -> bool:
+        """If it is released although it is wanted, it is meant to be computed again."""
+        ts = self._scheduler.tasks[key]
+        is_consumed = ts.dependents and not (ts.waiters or ts.who_wants)
+        stands_for_files = is_barrier(key) and ts.type != "int"
+        is_whole = stands_for_files or not is_token(ts)
+        return bool(
+            self.has_or_will(ts) and is_consumed and is_whole and not cannot_be_made_again(ts)
+        )
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **details: Any) -> None:
         self._store.writer_left(worker)
+
+
+def is_token(ts: TaskState) -> bool:
+    """Whether it is a shuffle's barrier or one of its inputs, which stand for data elsewhere."""
+    keys = (ts.key, *(each.key for each in itertools.islice(ts.dependents, 2)))
+    return any(map(is_barrier, keys))
+
+
+def is_barrier(key: Key) -> bool:
+    return isinstance(key, str) and key.startswith("shuffle-barrier-")
+
+
+def cannot_be_made_again(ts: TaskState) -> bool:
+    return not ts.run_spec or ts.has_lost_dependencies
 
 
 def after_scatter(scheduler: Any, then: Callable[[Key], None]) -> None:

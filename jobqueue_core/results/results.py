@@ -17,6 +17,7 @@ from jobqueue_core.results import in_workers
 from jobqueue_core.results.drainer import Drainer
 from jobqueue_core.results.in_workers.plugin import ACTOR_CALLS
 from jobqueue_core.results.insurance import INSURING, Insurance
+from jobqueue_core.results.lasting import Lasting, StoreKeys
 from jobqueue_core.results.losses import Losses, is_not_about_a_loss
 from jobqueue_core.results.parking import PARKING, Parking
 from jobqueue_core.results.pausing import PAUSING, PausingControl, WorkerControl
@@ -39,6 +40,7 @@ class Results(contextlib.ExitStack):
         warn: Callable[[str], None],
         jobs_are_wanted: Callable[[], bool],
         jobs_are_leaving: Callable[[], bool],
+        store_keys: StoreKeys | None,
     ) -> None:
         """``address`` is the one at which workers reach the Dask scheduler."""
         super().__init__()
@@ -47,7 +49,8 @@ class Results(contextlib.ExitStack):
         self._workload = tasks.workload
         limit = first_pool.settings.cluster.park_limit
         self._scheduler, self._address, self._actor_calls = scheduler, address, 0
-        self._store = store = Store(first_pool.park_folder, limit, warn)
+        folder, secret = store_keys or (first_pool.park_folder, None)
+        self._store = store = Store(folder, limit, warn, secret)
         self.callback(store.close)
         self._is_possible = features.has(PARKING)
         off = "" if self._is_possible else "this version of Dask does not allow parking"
@@ -63,6 +66,7 @@ class Results(contextlib.ExitStack):
                 self._shuffles = Shuffles(
                     scheduler, store, parking, insurance.insist, jobs_are_leaving
                 )
+        self.lasting = Lasting(scheduler, store, parking, self._shuffles)
         control = (PausingControl if features.has(PAUSING) else WorkerControl)(scheduler)
         self.drainer = Drainer(scheduler, control, self.parking, self._insurance, losses)
         is_secured = self._insurance.is_secured if self._insurance else lambda ws: True

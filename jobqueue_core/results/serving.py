@@ -17,13 +17,13 @@ from distributed.core import Status
 
 from jobqueue_core.results.in_workers.records import (
     FOLDER_IS_AWAY,
+    Patience,
     is_final,
-    patiently,
     unpacked,
     why_of,
 )
 from jobqueue_core.results.losses import Losses
-from jobqueue_core.results.parking import Parking
+from jobqueue_core.results.parking import Parking, cannot_be_made_again
 from jobqueue_core.results.store import Place, Store
 from jobqueue_core.tasks import stimulus
 
@@ -39,6 +39,7 @@ class Serving:
     ) -> None:
         self._scheduler, self._store = scheduler, store
         self._parking, self._losses = parking, losses
+        self._patience = Patience()
         self._clients = asyncio.Semaphore(_CLIENTS_AT_ONCE)
         self._gather_from_workers = scheduler.handlers["gather"]
         scheduler.handlers |= {
@@ -77,7 +78,9 @@ class Serving:
             while key not in found and (place := store.place_of.get(key)):
                 read = functools.partial(store.on_disk, store.files.read_result, *place)
                 try:
-                    found[key] = unpacked(await patiently(read, place.size), deserialize=False)
+                    found[key] = unpacked(
+                        await self._patience.read(read, place.size), deserialize=False
+                    )
                 except OSError as error:
                     self._unreadable(key, place, why_of(error))
         return found
@@ -87,7 +90,12 @@ class Serving:
             return
         ts, trouble = self._scheduler.tasks[key], f"{self._store.folder} cannot be read: {why[1]}"
         is_lost = self._is_only_on_disk(key)
-        if is_lost and not ts.run_spec and why[0] != FOLDER_IS_AWAY and not is_final(OSError(*why)):
+        if (
+            is_lost
+            and cannot_be_made_again(ts)
+            and why[0] != FOLDER_IS_AWAY
+            and not is_final(OSError(*why))
+        ):
             self._store.say_once(f"Still waiting for scattered data, whose file in {trouble}.")
             return
         self._parking.forget(key)

@@ -28,6 +28,9 @@ SHUFFLING = Feature(
         "scheduler:plugins.shuffle._restart_shuffle": "For one whose files have failed.",
         "distributed.core:error_message": "The form of that handler's refusal.",
         "distributed.protocol.serialize:ToPickle": "Carries a shuffle's description.",
+        "distributed.shuffle._arrow:concat_tables": "Joins a dataframe's pieces.",
+        "distributed.shuffle._arrow:convert_shards": "Gives them the types that Dask's own would.",
+        "distributed.shuffle._arrow:_INPUT_PARTITION_ID_COLUMN": "A column that it expects.",
         "distributed.shuffle._core:barrier_key": "Its task has that description.",
         "distributed.shuffle._exceptions:ShuffleClosedError": "Has a task run again.",
         "distributed.shuffle._worker_plugin:ShuffleWorkerPlugin.add_partition": "Patched.",
@@ -73,19 +76,43 @@ class Shuffles(SchedulerPlugin):
             "jobqueue_shuffle_wrote": store.remove_if_unused,  # It may have ended meanwhile.
             "jobqueue_shuffle_failed": self._failed,
         }
+        store.listeners.append(self._place_changed)
         scheduler.add_plugin(self, name="jobqueue-shuffles")
 
     @property
     def any_in_workers(self) -> bool:
         return bool(self._p2p.active_shuffles)
 
+    def files_by_barrier(self) -> dict[Key, list[str]]:
+        """Of those that run through files."""
+        return {key: shuffle.names for key, shuffle in self._begun.items() if shuffle.in_files}
+
+    def adopt(self, barrier: TaskState, sizes: dict[str, int]) -> None:
+        """An earlier owner has begun it, or may have. It goes on through files."""
+        self._begun[barrier.key] = _Shuffle(in_files=True, names=list(sizes))
+        for name, size in sizes.items():
+            self._store.adopt_file(name, size)
+        for ts in (barrier, *barrier.dependencies):
+            self._insist(ts.key)
+
     def transition(self, key: Key, start: str, finish: str, *args: Any, **details: Any) -> None:
         if shuffle := self._begun.get(key):
             # A barrier that is only sent elsewhere passes through "released" too.
-            if start == "memory" or finish in ("erred", "forgotten"):
+            has_gone = start == "memory" and key not in self._parking.retained
+            if has_gone or finish in ("erred", "forgotten"):
                 self._release_files(shuffle)
             if finish == "forgotten":
                 del self._begun[key]
+
+    def _place_changed(self, key: Key) -> None:
+        """A barrier that was retained may have been let go."""
+        shuffle = self._begun.get(key)
+        if (
+            shuffle
+            and key not in self._parking.retained
+            and self._scheduler.tasks[key].state == "released"
+        ):
+            self._release_files(shuffle)
 
     def _begin(self, shuffle_id: str, key: Key, worker: str) -> Any:
         """Each input asks, unless its worker already takes part in Dask's own run."""
@@ -123,11 +150,14 @@ class Shuffles(SchedulerPlugin):
         state.names.append(self._store.new_file(size))
         return state.names[-1]
 
-    def _failed(self, shuffle: str, key: Key, why: tuple[int, str] | None) -> None:
+    def _failed(self, shuffle: str, key: Key, why: tuple[int, str] | None) -> bool:
+        """Returns whether the task is to run again."""
         barrier, ts = self._barrier(shuffle), self._scheduler.tasks.get(key)
         state = self._begun.get(barrier.key) if barrier else None
         if not (barrier and state and ts and ts.state == "processing"):
-            return  # It has been restarted since.
+            return True  # It has been restarted since.
+        if why and any(each.state == "erred" for each in barrier.dependents):
+            return False  # Dask would not start it again.
         if why is None:  # Some inputs are from before it changed its way. Dask's own give numbers.
             stale = [
                 each for each in barrier.dependencies if (each.type == "int") == state.in_files
@@ -143,6 +173,7 @@ class Shuffles(SchedulerPlugin):
             self._restart(shuffle, state)
         else:
             self._leave_to_dask(shuffle, state, f"they cannot be read: {why[1]}")
+        return True
 
     def _leave_to_dask(self, shuffle: str, state: _Shuffle, why: str) -> None:
         self._store.say_once(
@@ -154,6 +185,8 @@ class Shuffles(SchedulerPlugin):
 
     def _restart(self, shuffle: str, state: _Shuffle) -> None:
         state.restarts += 1
+        if barrier := self._barrier(shuffle):
+            self._parking.forget(barrier.key)  # Or it would be retained.
         self._release_files(state)
         self._p2p._restart_shuffle(shuffle, self._scheduler, stimulus_id=stimulus())
 

@@ -32,8 +32,8 @@ _INSURANCE_IN_HOME = 2 * 2**30
 _SHARED_FILE_BYTES = 2**22
 # Seconds between two looks at the free space, and after which the disk is said to keep us waiting.
 _BETWEEN_LOOKS, _SLOW_DISK = 10, 40
-# Seconds for which a disk that failed is taken to have no room, and a quota is remembered.
-_FAILURE_LASTS, _QUOTA_LASTS = 600, 6 * 3600
+# Seconds for which a disk is not tried after an error, or once it was full, and a quota is kept to.
+_FAILING_FOR, _FULL_FOR, _QUOTA_LASTS = 20, 600, 6 * 3600
 
 
 class Place(NamedTuple):
@@ -66,25 +66,41 @@ class Write:
 class Store:
     """Its own work on the disk is done off the event loop."""
 
-    def __init__(self, folder: Path, limit: int | None, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        limit: int | None,
+        warn: Callable[[str], None],
+        secret: bytes | None = None,
+    ) -> None:
+        """With a ``secret``, the folder outlasts this process, and may hold results already."""
         self.folder, self._users_limit, self._warn = folder, limit, warn
-        self.files = Files(str(folder), secrets.token_bytes(32))
+        self.files = Files(str(folder), secret or secrets.token_bytes(32))
+        self._is_lasting = secret is not None
+        self.listeners: list[Callable[[Key], None]] = []
+        """Each hears of a result whose place has changed."""
+        self.unremoved: list[str] | None = None
+        """If set, files that are no longer used are listed here, for `remove` at a better time."""
         self.used = 0
         self.place_of: dict[Key, Place] = {}
         self._files: dict[str, _File] = {}
         self._arriving: dict[Key, Write] = {}
         self._shared_file_of: dict[str, str] = {}
         """By writer, while it is not writing."""
-        self._names = itertools.count(1)
+        self._names = itertools.count(secrets.randbits(48))  # Apart from an earlier owner's.
         self._disk = SerialExecutor("jobqueue store")
+        self._reader = SerialExecutor("jobqueue store reads")
+        """Apart, so that no read waits behind thousands of deletions."""
         self._disk_limit, self._look_at = math.inf, -math.inf
-        self._failure, self._failed_at = "", -math.inf
+        self._failure, self._failure_ends = "", -math.inf
         self._quota, self._quota_hit_at = math.inf, -math.inf
         self._said: set[str] = set()
 
     def close(self) -> None:
-        self._disk.submit(remove_tree, self.folder)  # A late write may have made it again.
+        if not self._is_lasting:
+            self._disk.submit(remove_tree, self.folder)  # A late write may have made it again.
         self._disk.close()
+        self._reader.close()
 
     # Room
 
@@ -104,9 +120,16 @@ class Store:
         return f"they would take more than half of the free space in {self.folder.parent}"
 
     @property
+    def lack_of_insurance(self) -> str:
+        if self.room(for_insurance=True) >= self.room():
+            return self.lack_of_room
+        place = self.folder.parent
+        return f"they would take too much of your home or quota in {place}. Set park_directory="
+
+    @property
     def failure(self) -> str:
         """Why the disk is thought to take nothing just now. Empty if it is not."""
-        return self._failure if time.monotonic() - self._failed_at < _FAILURE_LASTS else ""
+        return self._failure if time.monotonic() < self._failure_ends else ""
 
     def review(self) -> None:
         if time.monotonic() >= self._look_at:
@@ -114,11 +137,10 @@ class Store:
             self._disk.submit(self._look)
 
     def write_failed(self, code: int, words: str) -> None:
-        self._failure, self._failed_at = (
-            f"{self.folder} cannot take them: {words}",
-            time.monotonic(),
-        )
-        if code in (errno.ENOSPC, errno.EDQUOT):  # The user's other programs need some room too.
+        is_full = code in (errno.ENOSPC, errno.EDQUOT)
+        self._failure = f"{self.folder} cannot take them: {words}"
+        self._failure_ends = time.monotonic() + (_FULL_FOR if is_full else _FAILING_FOR)
+        if is_full:  # The user's other programs need some room too.
             self._quota, self._quota_hit_at = self.used / 2, time.monotonic()
 
     def say_once(self, message: str) -> None:
@@ -166,6 +188,7 @@ class Store:
                 if self._arriving.get(key) is write:
                     self.place_of[key] = place
                     stored.append(key)
+                    self._tell(key)
                 else:
                     self.release(place.name)
         for index, key in enumerate(write.keys):
@@ -182,6 +205,16 @@ class Store:
         self._arriving.pop(key, None)
         if place := self.place_of.pop(key, None):
             self.release(place.name)
+        self._tell(key)
+
+    def adopt(self, key: Key, place: Place) -> None:
+        """One that an earlier owner has stored."""
+        self.place_of[key] = place
+        self.adopt_file(place.name, place.offset + place.size)
+
+    def _tell(self, key: Key) -> None:
+        for listener in self.listeners:
+            listener(key)
 
     def writer_left(self, writer: str) -> None:
         self._shared_file_of.pop(writer, None)
@@ -195,6 +228,18 @@ class Store:
         self.used += size
         return name
 
+    def adopt_file(self, name: str, size: int) -> None:
+        file = self._files.setdefault(name, _File(uses=0))
+        self.used += max(0, size - file.size)
+        file.size, file.uses = max(file.size, size), file.uses + 1
+
+    @property
+    def names(self) -> set[str]:
+        return set(self._files)
+
+    def size_of(self, name: str) -> int:
+        return self._files[name].size
+
     def release(self, name: str) -> None:
         file = self._files[name]
         file.uses -= 1
@@ -203,12 +248,18 @@ class Store:
             self.remove_if_unused(name)
 
     def remove_if_unused(self, name: str) -> None:
-        if name not in self._files:
+        if name not in self._files and self.unremoved is not None:
+            self.unremoved.append(name)
+        elif name not in self._files:
+            self.remove([name])
+
+    def remove(self, names: Iterable[str]) -> None:
+        for name in names:
             self._disk.submit((self.folder / Path(name).name).unlink)
 
     async def on_disk(self, work: Callable[..., _Value], *arguments: Any) -> _Value:
         with self.telling_if_slow():
-            return await self._disk.run(work, *arguments)
+            return await self._reader.run(work, *arguments)
 
     def telling_if_slow(
         self, more_seconds: float = 0, is_the_disk: Callable[[], bool] = lambda: True

@@ -40,6 +40,7 @@ class Hopeless:
         self._placement, self._offers, self._warn = placement, offers, warn
         self._looked_at = -math.inf
         self._told: set[Hashable] = set()
+        self._errors_of_pools: set[Exception] = set()
         self._failing: asyncio.Future[None] | None = None
 
     def review(self) -> None:
@@ -47,6 +48,7 @@ class Hopeless:
             return
         self._looked_at = now()
         doomed: dict[TaskState, Exception] = {}
+        self._errors_of_pools.clear()
         news: list[str] = []
         if self._scheduler.queued and (error := self._why_stopped(NOTHING)):
             doomed |= dict.fromkeys(self._scheduler.queued, error)
@@ -57,8 +59,12 @@ class Hopeless:
         for message in news[:_LINES_NAMED_AT_ONCE]:
             self._warn(message)
 
+        of_pools = self._errors_of_pools.copy()
+
         def fail(ts: TaskState) -> None:
             if ts.state in ("no-worker", "queued"):
+                if doomed[ts] in of_pools:
+                    self._workload.given_up[ts.key] = doomed[ts]
                 self._workload.fail(ts, doomed[ts])
 
         if doomed:
@@ -97,6 +103,7 @@ class Hopeless:
         error = next((pool.error for pool in able if pool.error), None)
         if not error or any(pool.can_be_asked for pool in able):
             return None
+        self._errors_of_pools.add(error)
         return None if any(self._placement.suits(ws, needs) for ws in self._others()) else error
 
     def _others(self) -> Collection[WorkerState]:
@@ -121,13 +128,13 @@ class Hopeless:
             pool = f"pool={able[0].name!r}, " if len(pools) > 1 else ""
             advice = f"It waits until you call cluster.adapt({pool}maximum_jobs=...) or scale()."
             return f"{start}. Pool {able[0].name!r} could run it, but gets no jobs. {advice} {have}"
-        known = {name.upper(): name for offer in offers for name in offer.resources}
+        known = {name for offer in offers for name in offer.resources}
         advice = " Ask for less, or add a pool whose workers have that much."
         for name, amount in needs.resources:
             if math.isinf(amount):
                 advice = f" Give {name} as a number, and MEMORY in bytes."
-            elif name not in known.values():
-                nearest = suggest(known.get(name.upper(), name), known.values())
+            elif name not in known:
+                nearest = suggest(name, known)
                 advice = nearest or f" Give a pool resources={{{name!r}: {amount:g}}}."
                 advice = advice if name != "GPU" else " Give a pool gpus=."
         return f"{start}. {have}{advice}"

@@ -13,7 +13,6 @@ from distributed import Scheduler
 from distributed.scheduler import TaskState
 
 from jobqueue_core.dask_features import Feature
-from jobqueue_core.errors import BudgetError
 from jobqueue_core.tasks.lines import Line, Lines
 from jobqueue_core.tasks.needs import NOTHING, Needs
 from jobqueue_core.tasks.parents import Parents
@@ -57,8 +56,6 @@ class QueueWorkload(Workload):
     ) -> None:
         super().__init__(scheduler)
         self._lines, self._placement, self._parents = lines, placement, parents
-        self._unpaid: set[Key] = set()
-        """The tasks that were failed for want of a budget."""
 
     def busy(self) -> bool:
         scheduler = self._scheduler
@@ -120,8 +117,6 @@ class QueueWorkload(Workload):
             "exception_text": repr(error),
             "cause": ts.key,
         }
-        if isinstance(error, BudgetError):
-            self._unpaid.add(ts.key)
         scheduler.transitions(scheduler.transition(ts.key, "erred", cause, **details), cause)
 
     def fail_waiting_tasks(self, error: Exception) -> None:
@@ -130,10 +125,16 @@ class QueueWorkload(Workload):
             if ts.state in ("no-worker", "queued"):
                 self.fail(ts, error)
 
-    def retry_unpaid_tasks(self) -> None:
-        tasks, keys, self._unpaid = self._scheduler.tasks, self._unpaid, set()
-        if failed := [key for key in keys if key in tasks and tasks[key].state == "erred"]:
-            self._scheduler.stimulus_retry(failed)
+    def retry_given_up(self, kind: type[Exception]) -> None:
+        keys = [key for key, error in self.given_up.items() if isinstance(error, kind)]
+        for key in keys:
+            del self.given_up[key]
+        if keys:
+            self._scheduler.stimulus_retry(keys)
+
+    def transition(self, key: Key, start: str, finish: str, *args: Any, **details: Any) -> None:
+        if start == "erred":
+            self.given_up.pop(key, None)
 
     def before_scatter(self, wait: Callable[[float | None], Awaitable[None]]) -> None:
         async def wait_for_a_worker(timeout: float | None) -> None:

@@ -20,7 +20,11 @@ def test_a_pools_options_override_the_clusters_in_yaml_too(start, load_config):
     cluster = start("slurm", walltime="1h", account="x")
     assert all(line in cluster.job_script("cpu") for line in ("-p a\n", "-t 01:00:00", "-A x"))
     assert all(line in cluster.job_script("big") for line in ("-p b\n", "-t 12:00:00", "-A x"))
-    for pool, words in ((None, "cpu, big"), ("bgi", "Did you mean 'big'")):
+    for pool, words in (
+        (None, "cpu, big"),
+        ("bgi", "Did you mean 'big'"),
+        ("CPU", "no pool 'CPU'.*'cpu'"),
+    ):
         with pytest.raises(ConfigError, match=words):
             cluster.scale(1, pool=pool)
 

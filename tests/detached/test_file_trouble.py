@@ -13,6 +13,7 @@ from jobqueue_core import JobFailedError, JobState, Status, make_cluster
 from jobqueue_core.batch.user_options import UserOptions
 from jobqueue_core.detached import claims
 from jobqueue_core.detached.files import ClusterFiles, Record
+from jobqueue_core.detached.followed_job import FollowedJob
 from jobqueue_core.detached.monitor import Monitor
 from jobqueue_core.detached.on_this_host import OnThisHost
 from jobqueue_core.options.sources import Config
@@ -62,7 +63,7 @@ def test_a_record_that_cannot_be_read_is_asked_for_again_and_is_never_missing(
 
 
 def test_a_monitor_keeps_to_its_job_through_read_errors(files, monkeypatch):
-    monkeypatch.setattr("jobqueue_core.detached.monitor._TICK", 0)
+    monkeypatch.setattr("jobqueue_core.detached.monitor.TICK", 0)
     for record in Record.ORDER, Record.OWNER, Record.CONTACT:
         files.write(record, {})
     files.write(Record.JOB, {"pool_id": "0000aaaa", "id": "1"})
@@ -112,7 +113,7 @@ def test_a_process_on_another_host_counts_while_it_shows_signs_of_life(on_host, 
 def test_one_poll_that_leaves_out_a_queued_scheduler_job_does_not_end_it(files):
     job = {"pool_id": "0000aaaa", "id": "1", "was_seen": True, "submitted_at": 0}
     files.write(Record.JOB, job)
-    monitor = Monitor(files, UserOptions("local", {"scheduler_job": {}}, Config()))
+    monitor = FollowedJob(files, UserOptions("local", {"scheduler_job": {}}, Config()), Record.JOB)
     for status in None, Status(JobState.PENDING), None:
         monitor._judge(status, serves=False)
     with pytest.raises(JobFailedError, match="has left the queue"):

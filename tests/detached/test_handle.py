@@ -35,7 +35,7 @@ def test_it_has_every_public_method_and_property_of_the_cluster():
 def test_it_steers_pools_and_shows_what_the_cluster_does(start):
     pools = {"good": {}, "bad": {"python": "false", "processes": 2, "cores": 2}}
     cluster = start(name="mine", pools=pools)
-    with connect("mine", shutdown_on_close=False) as handle, Client(handle) as client:
+    with connect("mine") as handle, Client(handle) as client:
         with pytest.raises(ConfigError, match="Say which pool"):
             handle.scale(1)
         handle.scale(1, pool="good")
@@ -58,14 +58,17 @@ def test_it_steers_pools_and_shows_what_the_cluster_does(start):
     assert (handle.status.name, cluster.status.name) == ("closed", "running")
     with pytest.raises(JobqueueError, match="This handle is closed"):
         handle.scale(0, pool="good")
-    connect("mine").close()
+    with connect("mine"):
+        pass
+    assert cluster.status.name == "running"
+    RunningCluster.from_name("mine").close()  # As dask-ctl expects.
     assert [job.state.ended for job in cluster.jobs] == [True] * len(cluster.jobs)
     wait_until(lambda: cluster.status.name == "closed")
 
 
 def test_it_has_the_budget_the_report_and_a_target_for_several_pools(start):
     cluster = start(name="mine", pools={"a": {}, "b": {}}, max_core_hours=0)
-    with connect("mine", shutdown_on_close=False) as handle, Client(handle) as client:
+    with connect("mine") as handle, Client(handle) as client:
         adapting = handle.adapt(pool=["a", "b"], maximum_jobs=1)
         future = client.submit(abs, -1)
         with pytest.raises(BudgetError):
@@ -146,7 +149,7 @@ def test_handles_on_a_running_cluster_share_one_thread(start):
 
 def test_a_message_of_a_later_release_is_passed_over(start):
     start(name="mine")
-    handle = connect("mine", shutdown_on_close=False)
+    handle = connect("mine")
     link.in_background(handle._link._send({"newer": True})).result()
     assert handle.n_workers == 0
 

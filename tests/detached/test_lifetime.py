@@ -30,7 +30,7 @@ from jobqueue_core import (
 )
 from jobqueue_core.batch.user_options import UserOptions
 from jobqueue_core.detached.files import ClusterFiles, Record
-from jobqueue_core.detached.monitor import Monitor
+from jobqueue_core.detached.followed_job import FollowedJob
 from jobqueue_core.detached.on_this_host import OnThisHost
 from jobqueue_core.options.sources import Config
 from jobqueue_core.testing import wait_until
@@ -139,8 +139,10 @@ def test_a_scheduler_job_outlives_its_monitor_and_warns_before_its_walltime(
 
     with Client(cluster):
         leave(630)
-        wait_until(lambda: any("will end in 0:09" in str(each.message) for each in recwarn.list))
-    wait_until(lambda: "will end in 0:09" in caplog.text)
+        wait_until(
+            lambda: any("its scheduler_job in 0:07" in str(each.message) for each in recwarn.list)
+        )
+    wait_until(lambda: "its scheduler_job in 0:07" in caplog.text)
     leave(30)
     wait_until(lambda: cluster.status.name == "closed")
     assert "reached its walltime" in caplog.text
@@ -186,5 +188,5 @@ def test_a_scheduler_jobs_deadline_is_by_the_clock_of_its_node(clock, off):
     job = {"pool_id": "0000aaaa", "id": "1", "walltime": None, "submitted_at": time.time()}
     files.write(Record.JOB, job | {"started_at": node_start})
     times = {"started_at": start, "deadline": start + timedelta(hours=1)}
-    Monitor(files, options)._judge(Status(JobState.RUNNING, **times), serves=False)
+    FollowedJob(files, options, Record.JOB)._judge(Status(JobState.RUNNING, **times), serves=False)
     assert files.read(Record.JOB)["deadline"] == pytest.approx(node_start + 3600)

@@ -29,11 +29,7 @@ def start(scheduler):
     clusters = []
 
     def start(**options):
-        defaults = {
-            "poll_interval": 1,
-            "start_method": "forkserver",  # Half the imports of the default, which LiveSuite runs.
-        }
-        clusters.append(make_cluster(scheduler, **defaults | options))
+        clusters.append(make_cluster(scheduler, **{"poll_interval": 1} | options))
         return clusters[-1]
 
     yield start

@@ -75,6 +75,7 @@ def user(tmp_path, monkeypatch):
     ("page", "printed"),
     [
         ("gpus", [r"The task had GPU \d"]),
+        ("sweeps", ["True", "3", "4", r"0 ZeroDivisionError.*\n1"]),
         ("nodes", ["2 nodes"]),
         ("campaigns", ["", r"16000000\.0", "3"]),
         ("costs", [r"(?s).*Core-hours.*'memory': '\d+MiB'.*"]),

@@ -45,8 +45,10 @@ def test_it_outlives_its_caller_and_leaves_no_job_when_it_is_killed(scheduler, s
         process.kill()
     psutil.Process(ClusterFiles.of("mine").read(Record.OWNER)["pid"]).kill()
     wait_until(lambda: not OnThisHost("mine").answers())
-    # At once, before anybody has noticed, the name serves for a new cluster.
-    make_cluster(scheduler, name="mine", detach=True).shutdown()
+    # At once, before anybody has noticed, the campaign can be resumed elsewhere.
+    with make_cluster(scheduler, name="mine", detach=True) as cluster, Client(cluster) as client:
+        assert client.get_dataset("answer").result() == 42
+        cluster.shutdown()
     wait_until(lambda: queues.count(scheduler) == 0 and not queues.keys_under(state_home))
 
 

@@ -140,7 +140,7 @@ def test_a_laptop_runs_its_cluster_over_there_and_attaches_again_after_a_cut(log
     with make_cluster("slurm", **options) as cluster, Client(cluster) as client:
         assert client.get_dataset("answer").result() == 42
         assert [each.id for each in cluster.jobs] == [job.id]
-    connect("far").close()
+    connect("far").shutdown()
     assert (queues.count("slurm"), queues.keys_under(login.home)) == (0, [])
 
 

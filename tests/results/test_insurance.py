@@ -2,6 +2,7 @@
 
 import errno
 
+import dask
 import numpy
 from distributed import Client, wait
 from parked import MIB, counting, failing_writes, files_in, is_parked, kill_jobs
@@ -45,3 +46,38 @@ def test_at_a_quota_insurance_is_given_back_and_that_is_said_once(start, tmp_pat
         wait_until(lambda: len(files_in(tmp_path / "park")) == 2)
         assert [each[0] for each in client.gather([*first, *later])] == [0, 1, 2, 3, 0, 1, 2]
     assert caplog.text.count("Disk quota exceeded") == 1
+
+
+def test_a_chain_of_short_steps_goes_on_from_near_its_end(start, tmp_path, monkeypatch):
+    monkeypatch.setattr("jobqueue_core.results.insurance._MUCH_WORK", 1)
+    counted = counting(tmp_path)
+    state = 0
+    for number in range(80):
+        state = dask.delayed(lambda before, n: before + int(counted(n, 1, 0.08)[0]))(state, number)
+    cluster = start(n_workers=1, park_directory=tmp_path / "park")
+    with Client(cluster) as client:
+        total = client.compute(state, optimize_graph=False)
+        wait_until(lambda: (tmp_path / "runs").exists() and len(counted.runs()) > 60)
+        kill_jobs(cluster)
+        assert total.result() == sum(range(80))
+        assert counted.runs().count(30) == 1
+        del total
+        wait_until(lambda: not files_in(tmp_path / "park"))
+
+
+def test_a_cheap_result_takes_the_place_of_the_costly_one_that_it_came_from(start, tmp_path):
+    counted, park = counting(tmp_path), tmp_path / "park"
+    cluster = start(n_workers=1, park_directory=park)
+    with Client(cluster) as client:
+        costly = client.submit(counted, 1, 2 * MIB, 0.5)
+        wait_until(lambda: files_in(park))
+        wait(cheap := client.submit(numpy.sum, costly))
+        key = costly.key
+        del costly
+        wait_until(lambda: cluster.scheduler.tasks[key].state == "released")
+        kill_jobs(cluster)
+        assert (cheap.result(), counted.runs()) == (2 * MIB, [1])
+        wait_until(lambda: [file.stat().st_size < MIB for file in files_in(park)] == [True])
+        for value in (1, 2):  # Dask keeps the client that stands for a name.
+            client.publish_dataset(mine=(published := client.submit(abs, value)), override=True)
+            wait_until(lambda: is_parked(cluster, published))

@@ -252,9 +252,13 @@ def test_the_dashboard_shows_a_parked_task(start):
             assert "parked on disk" in answer.read().decode()
 
 
-def test_scatter_waits_for_its_timeout_only_once(start, monkeypatch):
+@pytest.mark.parametrize("dasks_own", ["30s", "6s"])
+def test_scatter_waits_for_its_timeout_only_once(start, dasks_own):
     cluster = start(job_script_prologue="sleep 600", n_workers=1)
-    with Client(cluster) as client:
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": dasks_own}),
+        Client(cluster) as client,
+    ):
         began = time.monotonic()
         with pytest.raises(TimeoutError):
             client.scatter(5, timeout=6)
@@ -296,3 +300,33 @@ def test_a_folder_that_cannot_be_removed_is_named_and_removed_later(
     cluster.close()
     assert f"Cannot remove {tmp_path}/park/" in caplog.text
     wait_until(lambda: not [*tmp_path.glob("park/*"), *state_home.glob("ledger/*")])
+
+
+def test_a_value_that_cannot_be_loaded_costs_only_itself(start, counted, caplog, tmp_path):
+    class Odd(Exception):  # noqa: N818
+        def __init__(self, one, other):
+            super().__init__(one)
+
+    def spill(dask_worker, key):
+        dask_worker.data.fast.evict(key)
+
+    cluster = start(n_workers=1, park_directory=tmp_path / "park")
+    with Client(cluster) as client:
+        odd, spilled = client.submit(Odd, 1, 2), client.submit(Odd, 3, 4)
+        wait([odd, spilled, *(sound := client.map(counted, range(200), size=10_000))])
+        client.run(spill, key=spilled.key)
+        give_up_jobs(cluster)
+        assert len(files_in(tmp_path / "park")) == 1
+        cluster.scale(1)
+        assert client.submit(lambda *values: len(values), odd, spilled, *sound).result() == 202
+        wait_until(lambda: "cannot be unpickled" in caplog.text)
+    assert counted.runs() == list(range(200))
+
+
+def test_three_gibibytes_are_kept_across_a_gap(start, counted):
+    cluster = start(n_workers=1, memory="12GiB")
+    with Client(cluster) as client:
+        wait(futures := client.map(counted, range(12), size=256 * MIB))
+        give_up_jobs(cluster)
+        assert all(future.status == "finished" for future in futures)
+        assert (futures[11].result()[-1], counted.runs()) == (11, list(range(12)))

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import contextvars
+import errno
 import os
+import threading
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar
@@ -13,9 +15,9 @@ from distributed import WorkerPlugin
 
 from jobqueue_core.results.in_workers.records import (
     Files,
+    Patience,
     no_answer,
     patience,
-    patiently,
     unpacked,
     why_of,
 )
@@ -88,7 +90,7 @@ class StorePlugin(WorkerPlugin):
         self._get_from_worker, module.get_data_from_worker = module.get_data_from_worker, self._get
         if self.settings["shuffles"] and "shuffle" in worker.plugins:
             FileShuffles(worker.plugins["shuffle"], self._files, self._ask_owner, self._on_disk)
-        self._actor_calls = 0
+        self._patience, self._actor_calls = Patience(), 0
         worker.metrics[ACTOR_CALLS] = lambda worker: self._actor_calls
         for name in ("actor_execute", "actor_attribute"):
             worker.handlers[name] = self._counting(worker.handlers[name])
@@ -99,7 +101,7 @@ class StorePlugin(WorkerPlugin):
     async def _park(self, wanted: Sequence[tuple[Any, float]], **terms: Any) -> dict[str, Any]:
         data = self._worker.data
         held = [(key, worth) for key, worth in wanted if key in data]
-        values = [(data[key], worth) for key, worth in held]
+        values = [(_value_of(data, key), worth) for key, worth in held]
         outcomes = await self._in_thread(lambda: write_results(self._files, values, **terms))
         return {
             "outcomes": [(key, each) for (key, _), each in zip(held, outcomes, strict=True)],
@@ -123,7 +125,7 @@ class StorePlugin(WorkerPlugin):
                 data[key] = (
                     found[key]
                     if key in found
-                    else await self._in_thread(unpacked, await self._read(*place))
+                    else await self._in_thread(_loaded, await self._read(*place))
                 )
             except OSError as error:
                 await owner.jobqueue_unreadable(key=key, place=place, why=why_of(error))
@@ -131,17 +133,19 @@ class StorePlugin(WorkerPlugin):
 
     def _read_each(self, places: Sequence[Sequence[Any]], found: dict[Any, Any]) -> None:
         for key, *place in places:
-            found[key] = unpacked(self._files.read_result(*place))
+            found[key] = _loaded(self._files.read_result(*place))
 
     def _read(self, name: str, offset: int, size: int) -> Awaitable[memoryview]:
-        return patiently(lambda: self._in_thread(self._files.read_result, name, offset, size), size)
+        return self._patience.read(
+            lambda: self._in_thread(self._files.read_result, name, offset, size), size
+        )
 
     def _on_disk(self, work: Callable[[], Any], size: int, *, again: bool) -> Any:
         """For a task's thread, which a file system that hangs must not keep for ever."""
 
         async def limited() -> Any:
             if again:
-                return await patiently(lambda: self._in_thread(work), size)
+                return await self._patience.read(lambda: self._in_thread(work), size)
             try:
                 return await asyncio.wait_for(self._in_thread(work), patience(size))
             except asyncio.TimeoutError:
@@ -166,3 +170,17 @@ class StorePlugin(WorkerPlugin):
             return handler(**message)
 
         return counted
+
+
+def _value_of(data: Any, key: Any) -> Any:
+    try:
+        return data[key]
+    except Exception:  # It was spilled, and cannot be loaded again.
+        return threading.Lock()  # Which cannot be pickled, and so has the same outcome.
+
+
+def _loaded(payload: memoryview) -> Any:
+    try:
+        return unpacked(payload)
+    except Exception as error:  # Dask would leave every task that waits for this batch hanging.
+        raise OSError(errno.EBADMSG, f"its value cannot be unpickled ({error!r:.200})") from None

@@ -12,6 +12,7 @@ import asyncio
 import errno
 import hmac
 import os
+import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -26,6 +27,9 @@ FOLDER_IS_AWAY = errno.ENODEV
 _LARGE = 2**22
 # Seconds between the attempts to read, and for all of them, beside a second for each megabyte.
 _BETWEEN_READS, _PATIENCE = 1, 120
+# Seconds that each further read gets, once one has waited for all of that in vain.
+_IN_AN_OUTAGE = 0.5
+_WRITE_ATTEMPTS, _MAY_PASS = 4, (errno.ESTALE, errno.EIO, errno.EMFILE, errno.ENFILE, errno.EAGAIN)
 
 
 class DamagedError(OSError):
@@ -53,25 +57,34 @@ def patience(size: int) -> float:
     return _PATIENCE + size / 1e6
 
 
-async def patiently(read: Callable[[], Awaitable[_Value]], size: int) -> _Value:
-    """Raises only if the answer is final, or if there has been none for minutes."""
-    trouble = no_answer()
+class Patience:
+    """For the reads of one process. An outage is waited for once, and not once for each of them."""
 
-    async def again_and_again() -> _Value:
-        nonlocal trouble
-        while True:
-            try:
-                return await read()
-            except OSError as error:
-                if is_final(error):
-                    raise
-                trouble = error
-            await asyncio.sleep(_BETWEEN_READS)
+    def __init__(self) -> None:
+        self._gave_up_at = 0.0
 
-    try:
-        return await asyncio.wait_for(again_and_again(), patience(size))
-    except asyncio.TimeoutError:
-        raise trouble from None
+    async def read(self, read: Callable[[], Awaitable[_Value]], size: int) -> _Value:
+        """Raises only if the answer is final, or if there has been none for minutes."""
+        trouble = no_answer()
+
+        async def again_and_again() -> _Value:
+            nonlocal trouble
+            while True:
+                try:
+                    return await read()
+                except OSError as error:
+                    if is_final(error):
+                        raise
+                    trouble = error
+                await asyncio.sleep(_BETWEEN_READS)
+
+        is_known = time.time() - self._gave_up_at < _BETWEEN_READS
+        try:
+            seconds = _IN_AN_OUTAGE + size / 1e7 if is_known else patience(size)
+            return await asyncio.wait_for(again_and_again(), seconds)
+        except asyncio.TimeoutError:
+            self._gave_up_at = time.time()
+            raise trouble from None
 
 
 def packed(value: object) -> Parts:
@@ -136,8 +149,14 @@ class Files:
                 yield from payload
                 yield seal.result() if seal else self._seal(label, payload)
 
-        with ThreadPoolExecutor(1) as hashing:
-            self.write(name, offset, parts(hashing))
+        for attempts_left in reversed(range(_WRITE_ATTEMPTS)):
+            try:
+                with ThreadPoolExecutor(1) as hashing:
+                    return self.write(name, offset, parts(hashing))
+            except OSError as error:
+                if not attempts_left or error.errno not in _MAY_PASS:
+                    raise
+            time.sleep(_BETWEEN_READS)
 
     def read_record(self, name: str, offset: int, size: int, label: str) -> memoryview:
         record = memoryview(self.read(name, offset, size))

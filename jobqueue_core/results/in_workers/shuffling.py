@@ -38,26 +38,30 @@ class FrameLayout:
         self._spec, self._wanted = spec, set(spec.output_partitions)
 
     def split(self, frame: Any, source: int) -> Iterator[Any]:
+        """As Arrow tables, since Dask's own way reconciles the partitions' types by those."""
+        from dask.dataframe.dispatch import to_pyarrow_table_dispatch
+
         rows = frame.groupby(self._spec.column, sort=False).indices
-        frame = self._without_column(frame)
+        table = to_pyarrow_table_dispatch(frame, preserve_index=True)
+        if self._spec.drop_column:
+            table = table.drop([self._spec.column])
         for output in range(self._spec.npartitions):
-            yield frame.take(rows[output]) if output in rows and output in self._wanted else None
+            yield table.take(rows[output]) if output in rows and output in self._wanted else None
 
     def slots(self, output: int, sources: Sequence[int]) -> Iterator[tuple[int, int]]:
         return ((source, output) for source in sorted(sources))
 
     def join(self, pieces: list[Any], output: int) -> Any:
-        from dask.dataframe.dispatch import concat
+        import numpy
+        from distributed.shuffle import _arrow
 
-        pieces = [piece for piece in pieces if piece is not None]
-        return concat(pieces, uniform=True) if pieces else self._without_column(self._spec.meta)
-
-    def _without_column(self, frame: Any) -> Any:
-        return (
-            frame.drop(columns=self._spec.column)
-            if self._spec.drop_column
-            else frame.copy(deep=False)
-        )
+        spec = self._spec
+        if tables := [piece for piece in pieces if piece is not None]:
+            table = _arrow.concat_tables(tables)  # They are in order already.
+            source = numpy.zeros(len(table), "int8")
+            table = table.append_column(_arrow._INPUT_PARTITION_ID_COLUMN, [source])
+            return _arrow.convert_shards([table], spec.meta, spec.column, spec.drop_column)
+        return spec.meta.drop(columns=spec.column) if spec.drop_column else spec.meta.copy()
 
 
 class ArrayLayout:
@@ -175,8 +179,8 @@ class FileShuffles:
     def _failed(self, id: str, error: OSError | None) -> Exception:
         trouble = error and why_of(error)
         key = get_worker().get_current_task()
-        self._ask_owner("jobqueue_shuffle_failed", shuffle=id, key=key, why=trouble)
-        return _again()
+        runs_again = self._ask_owner("jobqueue_shuffle_failed", shuffle=id, key=key, why=trouble)
+        return error if error and not runs_again else _again()
 
 
 def _again() -> Exception:

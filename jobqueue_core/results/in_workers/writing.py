@@ -29,13 +29,13 @@ def write_results(
     offset: int,
     room: float,
 ) -> list[Outcome]:
-    """Each value comes with the most bytes that it is worth. Only one is serialized at a time.
+    """Each value comes with the most bytes that it is worth. Few are serialized at a time.
 
     A large one gets the file ``<prefix>-<its index>``. The others are added to ``shared``.
     """
     outcomes: list[Outcome] = []
     small: list[tuple[str, Parts]] = []
-    end = offset
+    end, of_shared = offset, None
     for index, (value, worth) in enumerate(values):
         try:
             payload = packed(value)
@@ -47,7 +47,7 @@ def write_results(
             outcomes.append((NOT_WORTH_IT if size > worth else NO_ROOM,))
             continue
         room -= size
-        if size >= OWN_FILE_FROM or end - offset >= OWN_FILE_FROM:
+        if size >= OWN_FILE_FROM:
             name = f"{prefix}-{index}"
             failure = _failure_of(files, name, 0, [(result_label(name, 0), payload)])
             outcomes.append(failure or (WRITTEN, name, 0, size))
@@ -55,7 +55,10 @@ def write_results(
             small.append((result_label(shared, end), payload))
             outcomes.append((WRITTEN, shared, end, size))
             end += size
-    if small and (failure := _failure_of(files, shared, offset, small)):
+            if end - offset >= OWN_FILE_FROM:
+                of_shared = of_shared or _failure_of(files, shared, offset, small)
+                offset, small = end, []
+    if failure := of_shared or (_failure_of(files, shared, offset, small) if small else None):
         return [failure if each[:2] == (WRITTEN, shared) else each for each in outcomes]
     return outcomes
 

@@ -1,0 +1,225 @@
+"""Follows the campaign's tasks in the Dask scheduler, and tells what has changed about them."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import cloudpickle
+from dask.typing import Key
+from distributed import Scheduler, SchedulerPlugin
+from distributed.scheduler import TaskState
+
+from jobqueue_core.detached.campaign.besides import as_plain
+from jobqueue_core.detached.campaign.journal import Save
+from jobqueue_core.detached.campaign.tally import Tally
+from jobqueue_core.results import PUBLISHED, Lasting, after_wanting
+from jobqueue_core.tasks import Workload
+
+DETACHED = "fire-and-forget"
+KEEPER = "jobqueue-campaign"
+"""It wants what that client does. Dask's own lets go of a task that fails for want of a job."""
+
+_TASKS_PER_PICKLE, _CHANGES_PER_SLICE = 1000, 5000
+# Dask's own notes on a task, which mean nothing to another Dask scheduler.
+_NOT_SAVED = {"span", "shuffle_original_restrictions"}
+_OUR_ERRORS = (b"jobqueue_core.errors", b"jobqueue_core.tasks")
+
+
+class Graph(SchedulerPlugin):
+    """A task belongs to the campaign once a dataset or ``fire_and_forget`` rests on it."""
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        lasting: Lasting,
+        workload: Workload,
+        tally: Tally,
+        cannot_save: Callable[[str], None],
+    ) -> None:
+        self._scheduler, self._lasting, self._workload = scheduler, lasting, workload
+        self._tally, self._cannot_save = tally, cannot_save
+        self.numbers: dict[TaskState, int] = {}
+        self.ever_numbered = 0
+        self._roots: list[TaskState] = []
+        """Those whose graphs have yet to be looked at."""
+        self._changed: set[TaskState] = set()
+        self._forgotten: list[int] = []
+        self._ended: list[Key] = []
+        self._let_go: set[Key] = set()
+        """The sources of errors of ``fire_and_forget`` tasks, which may never have been saved."""
+        self._shuffles: dict[Key, dict[str, int]] = {}
+        self._said: dict[str, set[int]] = {"results": set(), "failed": set(), "detached": set()}
+        lasting.follow(self._result_changed)
+        after_wanting(scheduler, self._wanted)
+        scheduler.client_desires_keys([], KEEPER)
+        scheduler.add_plugin(self, name="jobqueue-campaign")
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._roots or self._changed or self._forgotten)
+
+    @property
+    def has_roots(self) -> bool:
+        return bool(self._roots)
+
+    def has_work(self) -> bool:
+        """Whether any of its tasks has yet to finish, or only lacked a job."""
+        wanted = (ts for ts in self._wanted_tasks() if ts.state != "memory")
+        return any(ts.state != "erred" or self._only_lacked_a_job(ts) for ts in wanted)
+
+    def start_over(self) -> None:
+        """The next changes are to say all."""
+        self.numbers, self.ever_numbered, self._shuffles = {}, 0, {}
+        self._roots, self._changed, self._forgotten = list(self._wanted_tasks()), set(), []
+        self._said = {name: set() for name in self._said}
+
+    def review(self) -> None:
+        keys, self._ended = self._ended, []
+        tasks, keeper = self._scheduler.tasks, self._scheduler.clients[KEEPER]
+        ended = [ts for key in keys if (ts := tasks.get(key)) in keeper.wants_what and ts]
+        if ended := [ts for ts in ended if not self._only_lacked_a_job(ts)]:
+            self._changed.update(ended)
+            self._let_go.update(ts.exception_blame.key for ts in ended if ts.exception_blame)
+            self._scheduler.client_releases_keys([ts.key for ts in ended], KEEPER)
+
+    def new_tasks(self, save: Save) -> Iterator[Callable[[], None]]:
+        """Each of these adds some tasks to the save. Call it off the event loop."""
+        ahead, self._roots = self._roots, []
+        while ahead:
+            first = self.ever_numbered
+            batch: list[tuple[Any, ...]] = []
+            while ahead and len(batch) < _TASKS_PER_PICKLE:
+                ts = ahead.pop()
+                if ts not in self.numbers and ts.state != "forgotten":
+                    self.numbers[ts], self.ever_numbered = (
+                        self.ever_numbered,
+                        self.ever_numbered + 1,
+                    )
+                    ahead += ts.dependencies
+                    batch.append(_description_of(ts))
+                    if ts.state in ("memory", "erred", "released") or ts.who_wants or ts.actor:
+                        self._changed.add(ts)
+            if batch:
+                yield _adding(save, first, batch)
+
+    def changes(self, save: Save) -> Iterator[None]:
+        """Adds them to the save, and yields wherever the event loop may go on."""
+        changed, self._changed = iter(self._changed), set()
+        while part := list(itertools.islice(changed, _CHANGES_PER_SLICE)):
+            for ts in part:
+                if (number := self.numbers.get(ts)) is not None:
+                    self._say(save, "results", number, self._lasting.describe(ts))
+                    self._say(save, "failed", number, self._failure_of(ts, save))
+                    self._say(save, "detached", number, self._is_detached(ts))
+            yield
+        shuffles, tasks = self._lasting.shuffle_files(), self._scheduler.tasks
+        shuffles = {key: files for key, files in shuffles.items() if tasks[key] in self.numbers}
+        for key in shuffles.keys() | self._shuffles.keys():
+            if shuffles.get(key) != self._shuffles.get(key) and tasks.get(key) in self.numbers:
+                save.index.setdefault("shuffles", {})[self.numbers[tasks[key]]] = shuffles.get(key)
+        self._shuffles = shuffles
+        save.index["forgotten"], self._forgotten = self._forgotten, []
+
+    def unstorable(self) -> Iterator[tuple[TaskState, str]]:
+        """Published results that only a worker holds, and why."""
+        for key, why in self._lasting.refusals().items():
+            ts = self._scheduler.tasks[key]
+            if any(each.client_key.startswith(PUBLISHED) for each in ts.who_wants or ()):
+                yield ts, why
+
+    def update_graph(self, scheduler: Scheduler, *, keys: Collection[Key], **details: Any) -> None:
+        if actor := next((key for key in keys if scheduler.tasks[key].actor), None):
+            self._cannot_save(f"An actor, such as {scheduler.tasks[actor].prefix.name},")
+
+    def transition(self, key: Key, start: str, finish: str, *args: Any, **details: Any) -> None:
+        if finish not in ("memory", "erred", "forgotten") and start != "erred":
+            return
+        ts = self._scheduler.tasks[key]
+        if finish == "forgotten":
+            if (number := self.numbers.pop(ts, None)) is not None:
+                self._forgotten.append(number)
+                for said in self._said.values():
+                    said.discard(number)
+            self._tally.forgotten(ts, was_detached=key in self._let_go)
+            self._let_go.discard(key)
+        elif "erred" in (start, finish):
+            self._changed.add(ts)
+            is_failure = finish == "erred" and ts.exception_blame is ts
+            if is_failure and key not in self._workload.given_up:
+                self._tally.failed(ts, time.time())
+            elif finish == "waiting":
+                self._tally.retried(ts)
+        if finish in ("memory", "erred") and self._is_detached(ts):
+            self._ended.append(key)
+
+    def _wanted(self, keys: Collection[Key], client: str) -> None:
+        if client == DETACHED or client.startswith(PUBLISHED):
+            tasks = [ts for key in keys if (ts := self._scheduler.tasks.get(key))]
+            self._roots += tasks
+            if client == DETACHED:
+                self._scheduler.client_desires_keys([ts.key for ts in tasks], KEEPER)
+                self._changed.update(tasks)
+                self._ended += [ts.key for ts in tasks if ts.state in ("memory", "erred")]
+
+    def _wanted_tasks(self) -> Iterator[TaskState]:
+        for name, client in self._scheduler.clients.items():
+            if name == KEEPER or name.startswith(PUBLISHED):
+                yield from client.wants_what
+
+    def _result_changed(self, key: Key) -> None:
+        if (ts := self._scheduler.tasks.get(key)) in self.numbers and ts:
+            self._changed.add(ts)
+
+    def _is_detached(self, ts: TaskState) -> bool:
+        return ts in self._scheduler.clients[KEEPER].wants_what
+
+    def _only_lacked_a_job(self, ts: TaskState) -> bool:
+        return bool(ts.exception_blame and ts.exception_blame.key in self._workload.given_up)
+
+    def _failure_of(self, ts: TaskState, save: Save) -> dict[str, Any] | None:
+        if ts.actor:  # To make it anew would give a wrong state.
+            return {
+                "text": "This actor was lost when its cluster rested.",
+                "class": "JobFailedError",
+            }
+        if ts.state != "erred" or ts.exception_blame is not ts or self._only_lacked_a_job(ts):
+            return None
+        text, error = ts.exception_text or "", cloudpickle.dumps(as_plain(ts.exception))
+        if any(module in error for module in _OUR_ERRORS):
+            return {"text": str(cloudpickle.loads(ts.exception)), "class": "JobFailedError"}
+        pickled = cloudpickle.dumps([as_plain(ts.exception), as_plain(ts.traceback)])
+        return {"text": text, "pickle": save.attach(pickled)}
+
+    def _say(self, save: Save, topic: str, number: int, value: object) -> None:
+        if value or number in self._said[topic]:
+            save.index.setdefault(topic, {})[number] = value
+            (self._said[topic].add if value else self._said[topic].discard)(number)
+
+
+def _description_of(ts: TaskState) -> tuple[Any, ...]:
+    notes = ts.annotations and {k: v for k, v in ts.annotations.items() if k not in _NOT_SAVED}
+    if notes and "retries" in notes:
+        notes["retries"] = ts.retries
+    return ts.key, ts.run_spec, ts.priority, notes or None
+
+
+def _adding(save: Save, first: int, batch: list[tuple[Any, ...]]) -> Callable[[], None]:
+    def add() -> None:
+        try:
+            pickled = cloudpickle.dumps(batch)
+        except Exception:  # Such a task cannot be sent to a worker either.
+            pickled = cloudpickle.dumps(list(map(_what_pickles, batch)))
+        save.index.setdefault("tasks", []).append([first, save.attach(pickled)])
+
+    return add
+
+
+def _what_pickles(description: tuple[Any, ...]) -> tuple[Any, ...]:
+    try:
+        cloudpickle.dumps(description)
+    except Exception:
+        return description[0], None, description[2], None
+    return description

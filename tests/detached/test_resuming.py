@@ -1,0 +1,161 @@
+"""What a new owner gets from the last one, on `local`."""
+
+import os
+import random
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import dask.array
+import numpy
+import pytest
+import queues
+from campaigns import cli, kill_owner, noting, until_it_rests
+from distributed import Client, Variable, WorkerPlugin, fire_and_forget, get_worker
+
+from jobqueue_core import JobFailedError, JobqueueError, connect, make_cluster
+from jobqueue_core.detached.files import ClusterFiles, Record
+from jobqueue_core.detached.on_this_host import OnThisHost
+from jobqueue_core.testing import wait_until
+
+OPTIONS = {"name": "mine", "detach": True, "dashboard_address": "127.0.0.1:0"}
+
+
+@pytest.fixture(autouse=True)
+def stop_all(state_home):
+    yield
+    for files in ClusterFiles.all():
+        OnThisHost(files.name).stop()
+    wait_until(lambda: not list(state_home.glob("parked/*")))
+
+
+def test_everything_carries_over_and_what_cannot_is_named(tmp_path, caplog):
+    class Marking(WorkerPlugin):
+        def setup(self, worker):
+            worker.mark = "marked"
+
+    class Actor:
+        pass
+
+    def second_try():
+        import uploaded
+
+        if not (tmp_path / "tried").exists():
+            (tmp_path / "tried").touch()
+            raise OSError
+        return uploaded.WORD, get_worker().mark, get_worker().state.total_resources["seat"]
+
+    step = noting(tmp_path)
+    (tmp_path / "uploaded.py").write_text("WORD = 'uploaded'")
+    gate = f"until [ -e {tmp_path}/open ]; do sleep 0.2; done"
+    pools = {
+        "first": {"n_workers": 1},
+        "seated": {"resources": {"seat": 1}, "job_script_prologue": gate},
+    }
+    with make_cluster("local", pools=pools, **OPTIONS) as cluster, Client(cluster) as client:
+        cluster.adapt(pool="seated", maximum_jobs=1)
+        client.register_plugin(Marking())
+        client.upload_file(str(tmp_path / "uploaded.py"))
+        Variable("count").set(1)
+        scattered, seat = client.scatter(numpy.arange(4)), {"seat": 1}
+        client.publish_dataset(
+            failed=(failed := client.submit(divmod, 1, 0)),
+            actor=(actor := client.submit(Actor, actor=True)),
+            array=dask.array.ones(8, chunks=2).persist(),
+            late=client.submit(second_try, resources=seat, retries=1),
+            of_scattered=client.submit(numpy.sum, scattered, resources=seat),
+        )
+        for priority in (1, 3, 2):
+            fire_and_forget(client.submit(step, priority, resources=seat, priority=priority))
+        assert (failed.exception() is not None, actor.result() is not None) == (True, True)
+        wait_until(lambda: "An actor, such as Actor, cannot be saved" in caplog.text)
+        assert "A Variable cannot be saved" in caplog.text
+    os.kill(ClusterFiles.of("mine").read(Record.OWNER)["pid"], signal.SIGTERM)
+    assert "SIGTERM" in until_it_rests("mine")["reason"]
+
+    make_cluster("local", **OPTIONS | {"name": "mien"}).shutdown()
+    assert "A new cluster 'mien' is started. You also have 'mine'." in caplog.text
+    (tmp_path / "open").touch()
+    with connect("mine") as cluster, Client(cluster) as client:
+        assert "The campaign 'mine' is resumed" in caplog.text
+        assert client.get_dataset("late").result() == ("uploaded", "marked", 1)
+        assert client.get_dataset("of_scattered").result() == 6
+        assert client.get_dataset("array").sum().compute() == 8
+        with pytest.raises(ZeroDivisionError):
+            client.get_dataset("failed").result()
+        with pytest.raises(JobFailedError, match="actor was lost"):
+            client.get_dataset("actor").result()
+        wait_until(lambda: len(step.runs()) == 3)
+        assert list(step.runs()) == [3, 2, 1]
+        assert {job.pool for job in cluster.jobs} == set(pools)
+    assert "ZeroDivisionError" in cli("status", "mine")
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_killed_at_random_and_resumed_by_two_at_once(tmp_path, state_home, seed):
+    rng, step, values = random.Random(seed), noting(tmp_path), numpy.arange(900).reshape(30, 30)
+
+    def read(block):
+        return block + 0 * step(block[0, 0], 0.25)
+
+    rows = dask.array.from_array(values, chunks=(1, 30)).map_blocks(read, meta=values[:0, :0])
+    columns = rows.rechunk((30, 1), method="p2p", block_size_limit=1)
+    cluster = make_cluster("local", n_workers=1, **OPTIONS)
+    with Client(cluster) as client:
+        client.publish_dataset(columns=columns.persist())
+        fire_and_forget(client.map(step, range(1000, 1020), seconds=0.1))
+    job_ids = set()
+    for _ in range(3):
+        runs = min(step.runs().total() + rng.randrange(20), 50)
+        wait_until(lambda runs=runs: step.runs().total() >= runs)
+        job_ids |= {job.id for job in cluster.jobs}
+        kill_owner("mine", with_watchdogs=rng.random() < 0.5)
+        with ThreadPoolExecutor() as threads:
+            same_call = threads.submit(make_cluster, "local", n_workers=1, **OPTIONS)
+            cluster = threads.submit(connect, "mine").result()
+        assert cluster.scheduler_address == same_call.result().scheduler_address
+        assert len(queues.processes_with("owner", ClusterFiles.of("mine").path)) == 1
+    cli("wait", "mine")
+    with Client(cluster) as client:
+        assert (client.get_dataset("columns").compute() == values).all()
+    assert set(step.runs()) >= set(range(1000, 1020))
+    job_ids |= {job.id for job in cluster.jobs}
+    cluster.shutdown()
+    assert (queues.count("local", job_ids), list(state_home.glob("ledger/*"))) == (0, [])
+
+
+def test_an_owner_that_has_been_replaced_ends_and_touches_nothing():
+    with make_cluster("local", **OPTIONS) as cluster, Client(cluster) as client:
+        client.publish_dataset(answer=42)
+    files = ClusterFiles.of("mine")
+    owner, saved = files.read(Record.OWNER), files.journal.read_bytes()
+    files.write(Record.OWNER, owner | {"host": "login2"})
+    wait_until(lambda: queues.count("local", [owner["pid"]]) == 0)
+    assert (files.journal.read_bytes(), files.has(Record.ENDING)) == (saved, False)
+
+
+def test_what_cannot_be_trusted_or_loaded_is_refused_and_kept():
+    with make_cluster("local", **OPTIONS) as cluster, Client(cluster) as client:
+        client.publish_dataset(answer=client.submit(lambda: 42))
+    kill_owner("mine")
+    journal = ClusterFiles.of("mine").journal
+    journal.chmod(0o660)
+    with pytest.raises(JobqueueError, match="another account could have written"):
+        connect("mine")
+    journal.chmod(0o600)
+    sound = journal.read_bytes()
+    journal.write_bytes(older := sound.replace(b'"python": "3.', b'"python": "2.', 1))
+    with pytest.raises(JobqueueError, match=r"saved with Python 2\.\d+, dask .* this is Python 3"):
+        connect("mine")
+    assert journal.read_bytes() == older
+    journal.write_bytes(sound)
+    with connect("mine") as cluster, Client(cluster) as client:
+        cluster.scale(1)
+        assert client.get_dataset("answer").result() == 42
+
+
+def test_an_owner_that_is_killed_with_no_campaign_leaves_no_results(state_home):
+    with make_cluster("local", n_workers=1, **OPTIONS) as cluster, Client(cluster) as client:
+        _held = client.scatter(1)
+        wait_until(lambda: list(state_home.glob("parked/*-campaign/*")))
+        kill_owner("mine", with_watchdogs=False)
+    wait_until(lambda: not list(state_home.glob("parked/*")))
