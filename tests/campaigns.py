@@ -68,10 +68,18 @@ def kill_owner(name, *, with_watchdogs=True):
     for process in victims:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
-    wait_until(lambda: queues.count("local", [victims[-1].pid]) == 0)
+    wait_until(lambda: _has_gone(victims[-1]))
 
 
 def jobs_named(scheduler, name):
     """Of a cluster whose ``job_name`` is its name."""
     listing = {"slurm": "squeue -h -r -o %j", "sge": "qstat -xml -g d"}[scheduler]
     return [line for line in queues.run(listing).splitlines() if f"{name}-" in line]
+
+
+def _has_gone(process):
+    """Its main thread shows as dead while the others still hold its port and its lock."""
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+    except psutil.NoSuchProcess:
+        return True

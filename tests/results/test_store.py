@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from jobqueue_core.results.in_workers import records
-from jobqueue_core.results.in_workers.records import DamagedError, Files, patiently, unpacked
+from jobqueue_core.results.in_workers.records import DamagedError, Files, Patience, unpacked
 from jobqueue_core.results.in_workers.writing import OWN_FILE_FROM, write_results
 from jobqueue_core.results.store import Store
 
@@ -117,9 +117,9 @@ def test_a_record_of_somebody_else_or_for_another_place_is_not_unpickled(tmp_pat
 
 
 def test_a_read_that_hangs_is_given_up_with_its_cause(monkeypatch):
-    monkeypatch.setattr(records, "READ_PATIENCE", 0.01)
+    monkeypatch.setattr(records, "_PATIENCE", 0.01)
     with pytest.raises(OSError, match="does not answer"):
-        asyncio.run(patiently(asyncio.Event().wait, 0))
+        asyncio.run(Patience().read(asyncio.Event().wait, 0))
 
 
 @pytest.mark.parametrize(("limit", "insurance"), [(None, 2 * 2**30), (5 * 2**30, 5 * 2**30)])

@@ -42,6 +42,7 @@ SAVING = Feature(
         "scheduler:client_desires_keys": "Patched, to hear what belongs to the campaign.",
         "scheduler:new_task": "Makes a saved task anew.",
         "scheduler:_apply_annotations": "Gives it its resources, retries and restrictions.",
+        "distributed.spans:SpansSchedulerExtension.observe_tasks": "Workers' metrics need a span.",
         "scheduler:generation": "Keeps later tasks behind the saved ones.",
         "distributed.protocol.serialize:Serialized": "A dataset or an error, unopened.",
         "dask._task_spec:Task": "Stands for scattered data that is lost.",

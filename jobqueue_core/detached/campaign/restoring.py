@@ -124,6 +124,8 @@ class Restoring:
             for key in ts.run_spec.dependencies if ts.run_spec else ():
                 ts.add_dependency(tasks[key])
         scheduler._apply_annotations(tasks.values(), annotations)
+        if spans := scheduler.extensions.get("spans"):
+            spans.observe_tasks(tasks.values(), code=(), span_metadata={})
         return tasks
 
     def _stored(self, tasks: dict[Key, TaskState], files: Collection[str]) -> dict[TaskState, Any]:
