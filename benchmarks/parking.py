@@ -1,4 +1,7 @@
-"""What the store costs, beside plain writes to the same disk: ``parking.py COUNT MIB_EACH``."""
+"""What the store costs, beside plain writes to the same disk: ``parking.py COUNT MIB_EACH``.
+
+``parking.py shuffle COUNT`` counts the files of a rechunk of that many inputs and outputs.
+"""
 
 import asyncio
 import json
@@ -8,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import dask.array
 import numpy
 import psutil
 from distributed import Client, wait
@@ -68,8 +72,28 @@ def measure(folder, count, size):
         return figures | {"fetch": time.perf_counter() - start}
 
 
+def shuffle(folder, count):
+    values = numpy.arange(count**2).reshape(count, count)
+    rows = dask.array.from_array(values, chunks=(1, count))
+    with make_cluster("local", cores=2, n_workers=2) as cluster, Client(cluster) as client:
+        columns = client.compute(rows.rechunk((count, 1), method="p2p", block_size_limit=1))
+        wait_until(lambda: cluster.scheduler.plugins["shuffle"].active_shuffles)
+        cluster.scale(0)  # From then on, it runs through files.
+        wait_until(lambda: not cluster.scheduler.workers)
+        cluster.scale(2)
+        start, most = time.perf_counter(), 0
+        while not columns.done():
+            most = max(most, len(list(folder.glob("*-parked/*"))))
+            time.sleep(1)
+        assert (columns.result() == values).all()
+        return {"files": most, "seconds": time.perf_counter() - start}
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_STATE_HOME"] = os.environ["SCRATCH"] = folder
-        figures = measure(Path(folder), int(sys.argv[1]), int(float(sys.argv[2]) * MIB))
+        if sys.argv[1] == "shuffle":
+            figures = shuffle(Path(folder), int(sys.argv[2]))
+        else:
+            figures = measure(Path(folder), int(sys.argv[1]), int(float(sys.argv[2]) * MIB))
         print(json.dumps({name: round(value, 2) for name, value in figures.items()}))
