@@ -290,7 +290,7 @@ class ClusterOptions:
         "Most bytes to keep there. Unset, half of the free space. `0` turns parking off.",
     ] = None
     idle_limit: Annotated[
-        timedelta, "How long an idle cluster keeps its jobs. An unused detached one ends then."
+        timedelta, "How long an idle cluster keeps its jobs. An unused detached one rests then."
     ] = timedelta(hours=12)
     max_core_hours: Annotated[
         Limit | None, "Most core-hours that all the jobs of all pools may use."

@@ -86,6 +86,15 @@ def test_the_programs_of_a_page(page, printed):
         assert re.fullmatch(expected, python(code).strip())
 
 
+def test_the_commands_that_follow_a_campaign():
+    python(programs("campaigns")[0])
+    ((_, commands),) = blocks("campaigns", "sh")
+    assert re.search(
+        r"(?s)campaign: +running.* done, 0 running, 0 waiting, 0 failed", run("sh", "-ec", commands)
+    )
+    run("jobqueue", "stop", "campaign")
+
+
 def test_a_notebook_finds_its_cluster_after_a_restart_and_ends_with_its_report():
     write_files("jupyter")
     start, end = (code for _, code in blocks("jupyter", "python"))
