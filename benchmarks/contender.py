@@ -18,6 +18,7 @@ import psutil
 from distributed import Client, wait
 
 FORKSERVER = "export DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD=forkserver"
+IDLE_SECONDS = 5
 
 
 def cluster_of(contender, *prologue, **options):
@@ -111,10 +112,11 @@ def start_workers(contender, jobs=4, processes=8):
         figures = {"start": seconds, "start_cpu": cpu_of(ours), "memory": memory}
         start, cpu = time.perf_counter(), cpu_of(everybody)
         wait(client.map(abs, range(3000)))
-        return figures | {
-            "tasks": time.perf_counter() - start,
-            "tasks_cpu": cpu_of(everybody) - cpu,
-        }
+        figures |= {"tasks": time.perf_counter() - start, "tasks_cpu": cpu_of(everybody) - cpu}
+        time.sleep(4)
+        cpu = cpu_of(everybody)
+        time.sleep(IDLE_SECONDS)
+        return figures | {"idle_cores": (cpu_of(everybody) - cpu) / IDLE_SECONDS}
 
 
 def cpu_of(processes):

@@ -19,10 +19,9 @@ ROOT = Path(__file__).parents[1]
 PACKAGES = ["jobqueue_core", *(path.name for path in ROOT.glob("plugins/jobqueue_*"))]
 
 with atheris.instrument_imports(include=PACKAGES):
-    from jobqueue_core import CommandError, ConfigError, JobqueueError, Result
+    from jobqueue_core import CommandError, ConfigError, Result
     from jobqueue_core.plugins import registry
     from jobqueue_core.plugins.chain import Plugins
-    from jobqueue_core.recovery.ledger import Ledger
     from jobqueue_core.testing import Bench
 
     registry.installed = functools.cache(registry.installed)  # Most of the cost of a Bench.
@@ -65,18 +64,8 @@ def directive(scheduler, text, number):
         assert Bench(scheduler, job_extra_directives=text.split("\n"), memory="2GiB").script
 
 
-def ledger(scheduler, text, number):
-    found = Ledger(Path(os.environ["XDG_STATE_HOME"]))
-    for name in ("cluster.json", "0000aaaa-1.1.job"):
-        (found.path / name).write_text(text)
-    found.entries()
-    with contextlib.suppress(JobqueueError):
-        found.owner()
-        found.request()
-
-
 # Answers are cheap to try, and have the most code behind them.
-TARGETS = [site, option, directive, ledger, *[answers] * 4]
+TARGETS = [site, option, directive, *[answers] * 4]
 
 
 def one_input(data):
@@ -95,9 +84,8 @@ def texts_in(value):
 
 def seeds():
     """Every string in a plugin's tests and samples, for each of its schedulers."""
-    ledgers = [path.read_text() for path in ROOT.glob("tests/batch/ledgers/*/*/cluster.json")]
     for place, (entry, *_) in enumerate(registry.installed().values()):
-        texts = set(ledgers[:1])
+        texts = set()
         for path in ROOT.glob(f"plugins/{entry.module.partition('.')[0]}/tests/*.*"):
             if path.suffix == ".py":
                 nodes = ast.walk(ast.parse(path.read_text()))
@@ -106,7 +94,7 @@ def seeds():
                 lines = path.read_text().splitlines() if path.suffix == ".jsonl" else None
                 texts.update(texts_in(list(map(json.loads, lines or [path.read_text()]))))
         for number, text in enumerate(sorted(texts)):
-            slow = ledger if text in ledgers else (site, option, directive)[number % 3]
+            slow = (site, option, directive)[number % 3]
             for target in (answers, slow):
                 yield bytes([TARGETS.index(target), place, number % 128 * 2]) + text.encode()
 

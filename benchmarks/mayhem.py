@@ -39,7 +39,7 @@ class Mayhem(threading.Thread):
     def run(self):
         faults = [self.kill_job, self.cancel_job, self.requeue_job, self.kill_worker]
         faults += [self.stop_controller, self.freeze_controller, self.slow_commands]
-        faults += [self.silent_submits]
+        faults += [self.silent_submits, self.fill_disk]
         while True:
             for fault in self.random.sample(faults, len(faults)):
                 pause, luck = self.random.uniform(5, 35), self.random.random()
@@ -98,6 +98,16 @@ class Mayhem(threading.Thread):
         self.delay(0, 60, ["sbatch"])
         self.over.wait(20 + 40 * luck)
         self.delay(0, 0)
+        return True
+
+    def fill_disk(self, luck):
+        """The store's, which is small and the soak's own."""
+        filler = Path(os.environ["SCRATCH"], "filler")
+        with contextlib.suppress(OSError), filler.open("wb", buffering=0) as file:
+            while not self.over.wait(0.2):
+                file.write(bytes(2**23))
+        self.over.wait(10 + 30 * luck)
+        filler.unlink()
         return True
 
     def delay(self, before, after, commands=COMMANDS):

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
 from distributed import Client
-from vitals import Vitals, leftovers
+from vitals import Vitals, leftovers, vitals_now
 
 from jobqueue_core import make_cluster
 
@@ -31,7 +31,7 @@ def main():
     vitals, start = Vitals(), time.monotonic()
     for number in range(100):
         use_a_cluster(number)
-        vitals.sample()
+        vitals.sample(vitals_now())
     seconds = round(time.monotonic() - start)
     with ThreadPoolExecutor(5) as threads:
         list(threads.map(use_a_cluster, range(5), [Barrier(5, timeout=180).wait] * 5))

@@ -1,47 +1,53 @@
-"""What a soak watches: this process's resources, and whatever outlives a cluster."""
+"""What a soak watches: the owner's resources, and whatever outlives a cluster."""
 
+import ctypes
 import gc
 import os
-import statistics
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import psutil
 
-# How much the last third of a run may exceed the middle one, and still count as flat.
-ALLOWED_GROWTH = {"descriptors": 4, "threads": 2, "MiB": 15}
+# By how much the least figure in the last third of a run may exceed that in the middle one. Only
+# the least shows a leak, since each worker and each round takes some for a while.
+ALLOWED_GROWTH = {"descriptors": 0, "threads": 0, "files": 0, "MiB": 2}
+
+
+def vitals_now():
+    """Of this process. The logs and reports, which are kept on purpose, do not count."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    process, state = psutil.Process(), Path(os.environ["XDG_STATE_HOME"], "jobqueue")
+    folders = [*os.walk(state), *os.walk(os.environ.get("SCRATCH", ""))]
+    kept = ("logs", "reports")
+    return {
+        "descriptors": process.num_fds(),
+        "threads": process.num_threads(),
+        "files": sum(len(names) for at, _, names in folders if not set(kept) & set(Path(at).parts)),
+        "MiB": round(process.memory_info().rss / 2**20, 1),
+        "blocks": sys.getallocatedblocks(),
+    }
 
 
 class Vitals:
     def __init__(self):
-        self.samples = {name: [] for name in ALLOWED_GROWTH}
+        self.samples = []
 
-    def sample(self):
-        gc.collect()
-        process = psutil.Process()
-        self.samples["descriptors"].append(process.num_fds())
-        self.samples["threads"].append(process.num_threads())
-        self.samples["MiB"].append(round(process.memory_info().rss / 2**20))
+    def sample(self, figures):
+        self.samples.append(figures)
 
-    def by_thirds(self, statistic=statistics.median_low):
-        """One figure for each third of the samples."""
+    def by_thirds(self):
+        samples, count = self.samples, len(self.samples)
+        thirds = [samples[count * n // 3 : count * (n + 1) // 3] for n in range(3)]
         return {
-            name: [
-                statistic(values[len(values) * n // 3 : len(values) * (n + 1) // 3])
-                for n in range(3)
-            ]
-            for name, values in self.samples.items()
+            name: [min(each[name] for each in third) for third in thirds] for name in samples[0]
         }
 
     def growing(self):
-        # Each connected worker takes descriptors, so only their least number shows a leak.
-        thirds = self.by_thirds() | {"descriptors": self.by_thirds(min)["descriptors"]}
-        return [
-            name
-            for name, most in ALLOWED_GROWTH.items()
-            if thirds[name][2] - thirds[name][1] > most
-        ]
+        thirds = self.by_thirds()
+        return [n for n, most in ALLOWED_GROWTH.items() if thirds[n][2] - thirds[n][1] > most]
 
 
 def queue(*flags):
@@ -57,15 +63,14 @@ def queue(*flags):
 def leftovers(patience=180):
     """The jobs, ledgers, keys, parked results and helper processes left after that long."""
     state, deadline = Path(os.environ["XDG_STATE_HOME"], "jobqueue"), time.monotonic() + patience
+    scratch = Path(os.environ.get("SCRATCH", state / "parked"))
     while True:
         jobs = queue()
         commands = (" ".join(p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"]))
         left = [
             *(["no answer from Slurm"] if jobs is None else jobs),
-            *map(
-                str,
-                [*state.glob("ledger/*"), *state.glob("clusters/*/run"), *state.glob("parked/*")],
-            ),
+            *map(str, [*state.glob("ledger/*"), *state.glob("clusters/*/run")]),
+            *map(str, [*state.glob("detached/*/*journal*"), *scratch.glob("*")]),
             *(line for line in commands if str(state) in line or "multiprocessing" in line),
         ]
         if not left or time.monotonic() > deadline:

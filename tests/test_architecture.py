@@ -22,6 +22,7 @@ PLUGINS = sorted(
 )
 # The modules that may use private or undocumented names of Dask and tornado.
 MAY_USE_PRIVATE_NAMES = {
+    ".": ["on_import"],
     "cluster": ["cluster", "silence", "workers"],
     "costs": ["bill", "meter", "worker_metrics"],
     "detached": [
@@ -33,7 +34,14 @@ MAY_USE_PRIVATE_NAMES = {
         "service",
         *(f"campaign/{name}" for name in ("besides", "campaign", "graph", "restoring", "tally")),
     ],
-    "on_nodes": ["import_path", "shipping", "users_code", "versions", "worker_launcher"],
+    "on_nodes": [
+        "import_path",
+        "overhead",
+        "shipping",
+        "users_code",
+        "versions",
+        "worker_launcher",
+    ],
     "results": [
         *("departures", "drainer", "insurance", "losses", "parking", "pausing", "results"),
         *("lasting", "retiring", "serving", "shuffles"),

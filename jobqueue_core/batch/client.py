@@ -146,7 +146,7 @@ class BatchClient:
         except PluginError as error:
             raise SubmitError(str(error), ids) from error
 
-    def _leaves_no_node(self, order: Submit) -> bool:
+    def leaves_no_node(self, order: Submit) -> bool:
         job = self._request.job_for(order)
         try:
             nodes = self._plugins.ask("list_nodes", self._request.run, job=job)

@@ -14,7 +14,7 @@ from typing import NoReturn
 from jobqueue_core.errors import ConfigError
 from jobqueue_core.fleet import Submit
 from jobqueue_core.host import transport
-from jobqueue_core.host.folder import Folder, state_home
+from jobqueue_core.host.folder import Folder, home_is_full, state_home
 from jobqueue_core.host.remote_folder import RemoteFolder
 from jobqueue_core.host.ssh import Ssh
 from jobqueue_core.jobscript import header
@@ -90,13 +90,20 @@ class JobRequest:
             return stopped.command
 
     @functools.cached_property
+    def instead_of_home(self) -> Path | None:
+        """Where the ledger and the results go, if the home is full and there is another place."""
+        commands = self.settings.commands
+        shared = None if commands.submit_host else commands.shared_temp_directory
+        return shared if shared and home_is_full() else None
+
+    @functools.cached_property
     def park_folder(self) -> Path:
         """Where the cluster parks results, if this is its first pool."""
         scratch = Path(os.environ.get("SCRATCH", ""))
         has_scratch = (
             scratch.is_absolute() and os.path.isdir(scratch) and os.access(scratch, os.W_OK)
         )
-        default = scratch if has_scratch else state_home() / "parked"
+        default = scratch if has_scratch else self.instead_of_home or state_home() / "parked"
         parent = self.settings.cluster.park_directory or default
         return parent / f"jobqueue-{self.pool_id}-parked"
 

@@ -239,9 +239,8 @@ def _in_words(request: JobRequest, walltime: timedelta | None) -> str:
 
 
 def _drains(request: JobRequest, walltime: timedelta | None) -> bool:
-    lifetime, worker = request.settings.lifetime, request.settings.worker
-    own_lifetime = worker.has_flag("--lifetime") and not worker.has_flag("--lifetime-restart")
-    if own_lifetime or not lifetime.drain:
+    lifetime = request.settings.lifetime
+    if not lifetime.drain:
         return False
     early = (lifetime.drain_margin or timedelta()) + (lifetime.drain_stagger or timedelta())
     if walltime and early >= walltime:

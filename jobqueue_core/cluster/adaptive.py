@@ -41,6 +41,7 @@ class JobAdaptive(Adaptive):
                     _workers_possible(each),
                     _workers_expected(each),
                     adapts=each.adaptive is not None,
+                    running=workload.running_in({member.name for member in each.group}),
                 )
                 for each in self._pools
                 if each is each.group[0]

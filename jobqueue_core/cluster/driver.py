@@ -71,7 +71,13 @@ class Driver:
         self._messages = JobMessages(template, files, context.log)
         self._relocation = Relocation(fleet, client, files, context.log)
         warn = functools.partial(context.log, logging.WARNING)
-        self.workers = PoolWorkers(context.scheduler, template.pool_id, self._workers_changed, warn)
+        self.workers = PoolWorkers(
+            context.scheduler,
+            template.pool_id,
+            self._workers_changed,
+            warn,
+            have_dashboards=template.settings.worker.has_flag("--dashboard-address"),
+        )
         self.tasks, self.workload = context.tasks, context.tasks.workload
         self._departures = Departures(fleet, self.workers.of_job, context.results, context.tasks)
         self._woken = asyncio.Event()

@@ -193,6 +193,6 @@ def write_inputs(template: JobTemplate, address: str, security: Security) -> Con
     folder = template.folder.local
     write_programs(folder.inputs)
     contact = write_keys(folder, address, security)
-    variables = worker_environment(template.settings.worker, folder.inputs)
+    variables = worker_environment(template.settings, folder.inputs)
     environment = {name: shlex.quote(value) for name, value in variables.items()}
     return dataclasses.replace(contact, environment={**environment, **contact.environment})

@@ -21,7 +21,7 @@ from jobqueue_core.dask_features import Features
 from jobqueue_core.detached import CampaignHooks
 from jobqueue_core.on_nodes import prepare_for_workers
 from jobqueue_core.results import Results
-from jobqueue_core.security import install_loader, keys_in_config, protect_connections
+from jobqueue_core.security import install_loader, protect_connections
 from jobqueue_core.tasks import Tasks
 
 
@@ -86,8 +86,6 @@ class Wiring(contextlib.ExitStack):
         for pool in setup.pools:
             await pool.start(self._name, self._address, setup.security, context)
         install_loader()
-        if setup.options.scheduler_options.get("scheduler_file"):
-            self.enter_context(keys_in_config(setup.pools[0].template.folder.local))
 
     def somebody_waits(self) -> bool:
         return self.waiting.waiters > 0

@@ -32,11 +32,13 @@ class PoolWorkers(SchedulerPlugin):
         pool_id: str,
         on_change: Callable[[str, tuple[str, ...], bool], None],
         warn: Callable[[str], None],
+        *,
+        have_dashboards: bool,
     ) -> None:
         """``on_change`` gets a job's key, its workers, and whether one has just retired."""
         self._scheduler = scheduler
         self._prefix = f"{pool_id}-"
-        self._on_change = on_change
+        self._on_change, self._have_dashboards = on_change, have_dashboards
         self._names: dict[str, dict[str, str]] = {}
         """For each job's key, the names of its workers by address."""
         self._key_of: dict[str, str] = {}
@@ -49,6 +51,9 @@ class PoolWorkers(SchedulerPlugin):
         if not name.startswith(self._prefix):
             return
         key = self._key_of[worker] = key_in(name)
+        services = scheduler.workers[worker].services
+        if not self._have_dashboards and "dashboard" in services:
+            services["http"] = services.pop("dashboard")  # Or Dask would link to a page it lacks.
         self._names.setdefault(key, {})[worker] = name
         self._on_change(key, tuple(self._names[key].values()), False)
         limit = scheduler.workers[worker].memory_limit

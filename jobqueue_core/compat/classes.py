@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Any
 
-if TYPE_CHECKING:
-    from jobqueue_core.compat.cluster import NamedCluster
+from jobqueue_core.compat.jobs import job_class
 
 
-def cluster_classes(module: str, **schedulers: str) -> Callable[[str], type[NamedCluster]]:
+def cluster_classes(module: str, **schedulers: str) -> Callable[[str], Any]:
     """A module ``__getattr__`` that offers a class for each scheduler.
 
     ``__getattr__ = cluster_classes(__name__, ToyCluster="toy")``. The classes are made on first
@@ -18,7 +17,9 @@ def cluster_classes(module: str, **schedulers: str) -> Callable[[str], type[Name
     """
 
     @functools.cache
-    def attribute(name: str) -> type[NamedCluster]:
+    def attribute(name: str) -> Any:
+        if name.endswith("Job") and (scheduler := schedulers.get(f"{name[:-3]}Cluster")):
+            return job_class(scheduler)
         if name not in schedulers:
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
         from jobqueue_core.compat.cluster import NamedCluster, describe

@@ -7,9 +7,9 @@ import functools
 from typing import Any, ClassVar
 
 from jobqueue_core.cluster import JobqueueCluster, PoolNames, handle_if_detached
-from jobqueue_core.errors import PluginError
+from jobqueue_core.compat.jobs import job_class, options_of, scheduler_of
+from jobqueue_core.errors import ConfigError, PluginError
 from jobqueue_core.model import JobRecord
-from jobqueue_core.options.old_names import NO_JOB_CLASS
 from jobqueue_core.plugins.chain import Plugins
 
 
@@ -23,35 +23,47 @@ def describe(class_name: str, scheduler: str) -> str:
     return "\n".join(lines)
 
 
-class _NoJobClass:
-    """Tells a program that reads ``job_cls`` what to use instead."""
+class _JobClass:
+    """The stock class of a cluster's scheduler, unless a subclass sets another."""
 
-    def __get__(self, instance: object, owner: type) -> None:
-        raise AttributeError(NO_JOB_CLASS)
+    def __get__(self, instance: object, owner: Any) -> type | None:
+        return job_class(owner.scheduler_name) if owner.scheduler_name else None
 
 
 class NamedCluster(JobqueueCluster):
     """A cluster of one scheduler, with the attributes that dask-jobqueue's classes have."""
 
-    scheduler_name: ClassVar[str]
+    scheduler_name: ClassVar[str] = ""
     config_name: ClassVar[str | None] = None
-    job_cls = _NoJobClass()
+    job_cls: Any = _JobClass()
 
     def __init__(
         self, n_workers: int | None = None, job_cls: type | None = None, **options: Any
     ) -> None:
-        job_cls = job_cls or getattr(self, "job_cls", None)  # A subclass may have set one.
-        options["config_name"] = options.get("config_name") or self.config_name
-        super().__init__(self.scheduler_name, n_workers=n_workers, job_cls=job_cls, **options)
+        scheduler, options = self._as_options(n_workers, job_cls, **options)
+        super().__init__(scheduler, **options)
 
     def __new__(cls, *args: Any, **options: Any) -> Any:
         """A detached cluster's handle takes its place, unless that would skip a subclass's code."""
-        if cls.__init__ is NamedCluster.__init__ and len(args) <= 1:
-            options["config_name"] = options.get("config_name") or cls.config_name
-            options |= dict(zip(["n_workers"], args, strict=False))
-            if handle := handle_if_detached(cls.scheduler_name, options):
-                return handle
-        return super().__new__(cls)
+        is_plain = cls.__init__ is NamedCluster.__init__
+        handle = handle_if_detached(*cls._as_options(*args, **options)) if is_plain else None
+        return handle or super().__new__(cls)
+
+    @classmethod
+    def _as_options(
+        cls, n_workers: int | None = None, job_cls: type | None = None, **options: Any
+    ) -> tuple[str, dict[str, Any]]:
+        job_cls = job_cls or cls.job_cls
+        if not (scheduler := cls.scheduler_name or scheduler_of(job_cls)):
+            raise ConfigError(
+                f"{cls.__name__} names no scheduler. Use a class such as SLURMCluster, or "
+                "make_cluster(). For a scheduler of your own, write a plugin: see docs/tutorial.md."
+            )
+        set_in_classes = options_of(job_cls, scheduler)
+        if cls.config_name:
+            set_in_classes["config_name"] = cls.config_name
+        unset = {name: value for name, value in set_in_classes.items() if not options.get(name)}
+        return scheduler, {"n_workers": n_workers, **options, **unset}
 
     functools.update_wrapper(__new__, __init__, assigned=())  # For the signature in help().
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import importlib
 import importlib.util
@@ -12,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from jobqueue_core.compat.classes import cluster_classes
+from jobqueue_core.compat.jobs import Job, job_class
 from jobqueue_core.errors import ConfigError
 
 _PACKAGE = "dask_jobqueue"
@@ -49,26 +51,11 @@ def replace_dask_jobqueue() -> None:
     add_config_defaults()
 
 
-class _Refusing(type):
-    """A change to a Job class, such as its ``submit_command``, must not be ignored in silence."""
-
-    def __setattr__(cls, name: str, value: object) -> None:
-        if not name.startswith("__"):
-            raise _no_job_class()
-        super().__setattr__(name, value)
-
-
-class Job(metaclass=_Refusing):
-    """Lets a library import and subclass the Job classes. Using one says what replaces them."""
+class BaseRunner:
+    """Lets a library import it."""
 
     def __init__(self, *args: object, **kwargs: object) -> None:
-        raise _no_job_class()
-
-
-def _no_job_class() -> ConfigError:
-    from jobqueue_core.options.old_names import NO_JOB_CLASS
-
-    return ConfigError(NO_JOB_CLASS)
+        raise ConfigError("Only SLURMRunner exists. Inside a job, pass in_allocation=True instead.")
 
 
 @functools.cache
@@ -78,6 +65,7 @@ def _modules() -> dict[str, ModuleType]:
 
     contents: dict[str, dict[str, Any]] = {
         "core": {"JobQueueCluster": NamedCluster, "Job": Job},
+        "runner": {"BaseRunner": BaseRunner, "Role": enum.Enum("Role", "worker scheduler client")},
         "config": {"reconfigure": add_config_defaults},
     }
     exported: dict[str, Any] = {"JobQueueCluster": NamedCluster}
@@ -88,7 +76,7 @@ def _modules() -> dict[str, ModuleType]:
             classes = {each: getattr(plugin, each) for each in plugin.__all__}
         else:  # A library may import them all. Making one says which plugin to install.
             classes = {name: cluster_classes(f"{_PACKAGE}.{scheduler}", **{name: scheduler})(name)}
-        contents[scheduler] = classes | {f"{stem}Job": _Refusing(f"{stem}Job", (Job,), {})}
+        contents[scheduler] = classes | {f"{stem}Job": job_class(scheduler)}
         if package:
             exported[name] = classes[name]
     parts = {name: _module(f"{_PACKAGE}.{name}", members) for name, members in contents.items()}

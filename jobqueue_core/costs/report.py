@@ -149,6 +149,10 @@ class ClusterReport:
     tasks: dict[str, TaskReport] = field(default_factory=dict)
     """By kind, which is the name that the dashboard shows. The table has the first ten."""
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """A detached cluster of release 0.1 sends one without ``tasks``."""
+        vars(self).update({"tasks": {}, **state})
+
     @property
     def core_hours(self) -> float:
         return sum(pool.core_hours for pool in self.pools.values())

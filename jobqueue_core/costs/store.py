@@ -8,8 +8,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import json
+import sys
 import time
+import types
+import typing
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -86,13 +90,13 @@ def _load(path: Path) -> ClusterReport:
                 "Upgrade jobqueue-core."
             )
         return report_from_json(stored)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise JobqueueError(f"Cannot read {path}: {error!r}") from error
 
 
 def report_from_json(stored: dict[str, Any]) -> ClusterReport:
     stored = dict(stored)
-    stored["history"] = tuple(Sample(*sample) for sample in stored["history"])
+    stored["history"] = tuple(Sample(*map(_number, sample)) for sample in stored["history"])
     stored["pools"] = {
         name: PoolReport(**_known(PoolReport, pool | {"advice": tuple(pool["advice"])}))
         for name, pool in stored["pools"].items()
@@ -105,9 +109,37 @@ def report_from_json(stored: dict[str, Any]) -> ClusterReport:
 
 
 def _known(kind: type, stored: dict[str, Any]) -> dict[str, Any]:
-    return {
-        each.name: stored[each.name] for each in dataclasses.fields(kind) if each.name in stored
-    }
+    """The fields that this release has. Raises if one cannot be what its annotation says."""
+    annotations = _annotations_of(kind)
+    known = {name: stored[name] for name in annotations.keys() & stored.keys()}
+    for name, value in known.items():
+        if not _is_a(annotations[name], value):
+            raise ValueError(f"{name} is {value!r:.50}")
+    return known
+
+
+@functools.cache
+def _annotations_of(kind: type) -> dict[str, Any]:
+    return typing.get_type_hints(kind)
+
+
+def _is_a(annotation: Any, value: Any) -> bool:
+    origin, inner = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is types.UnionType or origin is typing.Union:
+        return any(_is_a(each, value) for each in inner)
+    if origin is dict:
+        return isinstance(value, dict) and all(_is_a(inner[1], each) for each in value.values())
+    if origin is tuple:
+        return all(_is_a(inner[0], each) for each in value)
+    if annotation in (int, float):
+        return isinstance(value, int | float) and abs(value) <= sys.float_info.max
+    return isinstance(value, annotation)
+
+
+def _number(value: Any) -> Any:
+    if not _is_a(float, value):
+        raise ValueError(f"its history has {value!r:.50}")
+    return value
 
 
 def _as_it_stands(report: ClusterReport) -> ClusterReport:

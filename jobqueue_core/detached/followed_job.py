@@ -20,7 +20,7 @@ from jobqueue_core.detached.files import ClusterFiles, Record
 from jobqueue_core.detached.job_clock import deadline_of
 from jobqueue_core.detached.on_this_host import OnThisHost
 from jobqueue_core.errors import JobFailedError, SubmitError
-from jobqueue_core.fleet import Accepted, Cancel, Rejected, clock_offset, ids_in
+from jobqueue_core.fleet import Accepted, Cancel, Rejected, Submit, clock_offset, ids_in
 from jobqueue_core.host import background
 from jobqueue_core.host.folder import StatusFile
 from jobqueue_core.jobscript.script import Contact
@@ -52,6 +52,8 @@ class JobEndedError(JobFailedError):
 
     is_by_user = False
     is_by_site = False
+    bad_node = ""
+    """Where it failed before it could serve, if that can be avoided."""
 
 
 class FollowedJob:
@@ -80,11 +82,11 @@ class FollowedJob:
 
     def promote(self) -> None:
         """From the next job to the present one."""
+        self._files.write(Record.JOB, self.known)
+        self._files.remove(Record.NEXT)
         self._record = Record.JOB
         if self._running_since < math.inf:
             self._running_since = time.monotonic()
-        self._files.write(Record.JOB, self.known)
-        self._files.remove(Record.NEXT)
 
     def look(self) -> None:
         """Raises `JobEndedError`, or `OSError` if the files cannot be read just now."""
@@ -135,8 +137,7 @@ class FollowedJob:
             asked = [policy.cores_per_job, policy.gpus_per_job]
             self.note(scheduler=template.plugins.name, walltime=policy.walltime, asked=asked)
             template.folder.create(job.log_directory)
-            template.folder.write(template.folder.script(job.tag), self._script_of(job), 0o700)
-            answer = self._client.submit(job.tag, 1)
+            answer = self._send(tuple(self.known.get("excluded", ())))
         if isinstance(answer, Rejected) and answer.failure is Failure.OUTAGE:
             found = _through_outage(lambda: self._client.search(job.tag, 1))  # It may be queued.
             answer = found if isinstance(found, Accepted) else answer
@@ -148,6 +149,18 @@ class FollowedJob:
         self.note(id=answer.element_ids[0], submitted_at=time.time(), state="pending")
         with contextlib.suppress(OSError):
             log_index.note(job, answer.element_ids, None)
+
+    def _send(self, excluded: tuple[str, ...]) -> Accepted | Rejected:
+        """If no other node can run it, it takes its chance on those that have failed."""
+        folder, order = self._template.folder, Submit(self._job.tag, 1, excluded)
+        if excluded and self._client.leaves_no_node(order):
+            return self._send(())
+        folder.write(
+            folder.script(order.tag), self._script_of(self._template.job_for(order)), 0o700
+        )
+        answer = self._client.send(order)
+        is_refused = isinstance(answer, Rejected) and answer.failure is Failure.REFUSED
+        return self._send(()) if excluded and is_refused and not ids_in(answer) else answer
 
     def _script_of(self, job: JobSpec) -> str:
         words = f"-u -m {background.ENTRY_POINT} owner {shlex.quote(str(self._files.path))}"
@@ -282,6 +295,11 @@ class FollowedJob:
         error.is_by_user = not error.is_by_site and bool(
             state is JobState.CANCELLED or (is_unexplained and not (has_left and not signal))
         )
+        is_early = (
+            not known.get("has_served") if known.get("follows") else "started_at" not in known
+        )
+        if is_early and status and state is JobState.FAILED and self._template.policy.can_exclude:
+            error.bad_node = status.node
         return error
 
     def end(self) -> None:
@@ -290,11 +308,25 @@ class FollowedJob:
         folder.revoke(self._job.tag)
         if "id" in self.known:
             has_owner = self._record is Record.JOB and not self._files.lacks(Record.OWNER)
-            seconds = self._template.policy.close_timeout + _TO_CLOSE
-            if not (has_owner and self._leaves_within(seconds)):
+            if not (has_owner and self._leaves_by_itself()):
                 self._cancel()
         folder.revoke_all()
         folder.remove_if_empty()
+
+    def _leaves_by_itself(self) -> bool:
+        """An owner that still writes its status is parking results, which may take long."""
+        while True:
+            before = self._last_sign()
+            if self._leaves_within(self._template.policy.close_timeout + _TO_CLOSE):
+                return True
+            if self._last_sign() == before:
+                return False
+
+    def _last_sign(self) -> object:
+        with contextlib.suppress(OSError):
+            if self._files.has(Record.ENDING):
+                return (self._files.read(Record.STATUS) or {}).get("as_of")
+        return None
 
     def _cancel(self) -> None:
         # A monitor that took over may have an id that has since gone to another job.

@@ -77,7 +77,7 @@ class Lifetime:
             if files.has(Record.ENDING):  # The monitor has given the job up.
                 return End(Then.RESTS, "", now, now + _AT_SHORT_NOTICE)
             if files.has(Record.REST):
-                return End(Then.RESTS, "It was called with other options.", now, now + _AT_LEISURE)
+                return End(Then.RESTS, "It was given other options.", now, now + _AT_LEISURE)
             self.job = (self.job and files.read(Record.JOB)) or self.job
             self._take_limit()
         if self._served.cluster.status.name != "running":

@@ -178,6 +178,8 @@ class Link:
                 f"The connection to the cluster {self._name!r} is lost. If it still runs, the "
                 "call that made this handle attaches to it again."
             )
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            why = f"{self.versions}, which cannot read its news: {error!r}."
         if not self._expects_end:
             logs.tell_user(logging.WARNING, why)
         await self.close(why)

@@ -36,11 +36,15 @@ logger = logging.getLogger("jobqueue")
 # The campaign rests once the jobs in a row that brought it no further weigh this much. One that had
 # no worker, or that the site took away, may only have been unlucky.
 _TOO_MANY, _FAILED, _UNLUCKY = 12, 4, 1
+# The first job is tried this often if it fails before its script starts, each time on another node.
+_FIRST_TRIES, _MOST_EXCLUDED = 3, 20
 # The next wait in the queue may be this much longer than the last. Both jobs may be billed for at
 # most this fraction of a walltime.
 _SAFETY_FACTOR, _MOST_OVERLAP = 1.25, 0.5
 # A submission that is refused is tried again after pauses that double, for this many seconds.
 _REFUSED_FOR, _LONGEST_PAUSE = 3600, 300
+# Seconds for which a hand-over waits for the cluster's files.
+_UNREADABLE_FOR = 600
 
 
 class Monitor:
@@ -53,13 +57,14 @@ class Monitor:
         if self._next and self._next.known["pool_id"] == self._job.known["pool_id"]:
             self._next = None  # An earlier monitor died as it moved the record.
             files.remove(Record.NEXT)
+        self._excluded: list[str] = self._job.known.get("excluded", [])
         self._spent = PoolReport(**files.read(Record.SPENT) or {})
         self.unfinished: list[OrphanCleanup] = []
 
     def run(self) -> None:
         try:
             while ended := self._follow():
-                self._replace(ended)
+                self._replace_patiently(ended)
         except JobqueueError as error:
             is_first = not (self._job.known.get("has_served") or self._job.known.get("follows"))
             kind = JobFailedError if isinstance(error, JobEndedError) else type(error)
@@ -118,11 +123,19 @@ class Monitor:
             and _goes_on(status)
         ):
             walltime = deadline_of(known, 0) - known.get("started_at", 0)
-            times = leaving(walltime, walltime, status.get("longest_task", 0), 0)
+            times = leaving(
+                walltime, walltime, status.get("longest_task", 0), status.get("parking_seconds", 0)
+            )
             lead = min(_SAFETY_FACTOR * known.get("queue_seconds", 0), _MOST_OVERLAP * walltime)
-            if "notice_at" in known or job.seconds_left <= walltime - times.drain + lead:
+            has_left = (self._files.read(Record.LEFT) or {}).get("is_planned")
+            if (
+                has_left
+                or "notice_at" in known
+                or job.seconds_left <= walltime - times.drain + lead
+            ):
                 job.note(has_tried_next=True)
                 self._next = FollowedJob(self._files, self._options, Record.NEXT)
+                self._next.known["excluded"] = self._excluded
         if self._next:
             try:
                 if "id" not in self._next.known:
@@ -135,23 +148,48 @@ class Monitor:
                     is_last=isinstance(error, JobEndedError) and error.is_by_user,
                     next_started_at=None,
                 )
+                if isinstance(error, JobEndedError) and self._avoid(error.bad_node):
+                    job.note(has_tried_next=False)
                 self._drop_next()
+
+    def _avoid(self, node: str) -> bool:
+        """A node that fails every job is always free, and so would get each of ours."""
+        is_new = bool(node) and node not in self._excluded
+        if is_new:
+            logger.info("Later scheduler_jobs avoid %s.", node)
+            self._excluded = [*self._excluded, node][-_MOST_EXCLUDED:]
+        return is_new
+
+    def _replace_patiently(self, ended: JobEndedError) -> None:
+        until = time.monotonic() + _UNREADABLE_FOR
+        while time.monotonic() < until:
+            with contextlib.suppress(OSError):
+                return self._replace(ended)
+            time.sleep(TICK)
+        return self._replace(ended)
 
     def _replace(self, ended: JobEndedError) -> None:
         """Raises why the campaign rests instead."""
         files, known = self._files, self._job.known
+        self._avoid(ended.bad_node)
         status, left = files.read(Record.STATUS) or {}, files.read(Record.LEFT)
         message = (
             f"The scheduler_job, {known['id']}, was cancelled." if ended.is_by_user else str(ended)
         )
         message = left["message"] if left and not ended.is_by_user else message
         if not (known.get("has_served") or known.get("follows")):
-            raise ended
+            tries = known.get("tries", 1)
+            if not ended.bad_node or tries >= _FIRST_TRIES:
+                raise ended
+            self._end_job()
+            return self._promote(None, {"tries": tries + 1})
         if known.get("is_last"):
             raise JobFailedError(f"{message} The job that was to follow it was cancelled.")
         if ended.is_by_user or not (_goes_on(status) and remains.is_saved(files)):
             raise JobFailedError(message)
-        is_unlucky = not status.get("had_workers") if left else ended.is_by_site
+        is_unlucky = (
+            not status.get("had_workers") if left else ended.is_by_site or bool(ended.bad_node)
+        )
         weight = known.get("weight", 0) + (_UNLUCKY if is_unlucky else _FAILED)
         if status["done"] + status["failed"] > known.get("done", -1):
             weight = 0
@@ -169,12 +207,12 @@ class Monitor:
         files.remove(Record.CONTACT)
         self._end_job()
         done = max(known.get("done", 0), status["done"] + status["failed"])
-        self._promote(self._next, {"follows": known["id"], "weight": weight, "done": done})
+        return self._promote(self._next, {"follows": known["id"], "weight": weight, "done": done})
 
     def _promote(self, job: FollowedJob | None, facts: dict[str, Any]) -> None:
         files = self._files
         job = job or FollowedJob(files, self._options, Record.NEXT)
-        job.known |= facts
+        job.known |= facts | {"excluded": self._excluded}
         files.remove(Record.OWNER, Record.LEFT)
         job.promote()
         self._job, self._next = job, None

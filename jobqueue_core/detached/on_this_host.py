@@ -112,6 +112,12 @@ class OnThisHost:
         files = self.files
         if not (self.is_running() or self.is_saved()):
             return False
+        if files.has(Record.CONTACT) and not files.has(Record.STATUS):
+            return False  # An owner of release 0.1 takes it only over its connection.
+        lacks_its_job = _wants_a_job(files.read(Record.OPTIONS) or {}) and not files.has(Record.JOB)
+        if lacks_its_job and self.is_saved() and self.is_running():
+            files.write(Record.REST, {})
+            self._let_it_settle()
         files.write(Record.LIMIT, {"max_core_hours": core_hours})
         self._wait(
             lambda: (
@@ -133,6 +139,9 @@ class OnThisHost:
         is_running, figures = self.is_running(), files.read(Record.STATUS) or {}
         job = files.read(Record.JOB) or {}
         if is_running and files.has(Record.CONTACT):
+            if not figures:
+                words = "was started by an earlier release, which keeps no status."
+                raise JobqueueError(f"The cluster {self.name!r} {words} Try `jobqueue ps`.")
             state, reason = (
                 "stopped" if figures.get("stopped") else "running",
                 figures.get("stopped", ""),
@@ -289,10 +298,7 @@ class OnThisHost:
         return self.is_saved() and bool((self.files.read(Record.STATUS) or {}).get("stopped"))
 
     def _begin(self, vacancy: Vacancy, packed: Mapping[str, Any], asked: Mapping[str, str]) -> None:
-        files, in_a_job = (
-            self.files,
-            "scheduler_job" in asked and asked["scheduler_job"] != comparison.UNSET,
-        )
+        files, in_a_job = self.files, _wants_a_job(asked)
         if self.is_saved():
             # To look at the results of a campaign that has spent its budget must cost nothing.
             limit = (files.read(Record.OPTIONS) or {}).get("max_core_hours")
@@ -356,6 +362,10 @@ class OnThisHost:
                 return False
             time.sleep(min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, _PAUSE_FRACTION * waited)))
         return True
+
+
+def _wants_a_job(options: Mapping[str, str]) -> bool:
+    return options.get("scheduler_job", comparison.UNSET) != comparison.UNSET
 
 
 def error_of(name: str, ending: Mapping[str, Any]) -> JobqueueError:

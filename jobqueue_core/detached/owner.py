@@ -41,7 +41,7 @@ _TICK = 0.25
 # The status is written after this fraction of the owner's age, within these seconds.
 _STATUS_FRACTION, _FASTEST_STATUS, _SLOWEST_STATUS = 0.005, 1, 15
 _BETWEEN_LOOKS_FOR_THE_MONITOR = 20
-_TO_EXIT = 5
+_TO_EXIT, _TO_SUBMIT_THE_NEXT = 5, 5
 # A new status is written at once if one of these has changed.
 _NEWS = ("has_work", "is_busy", "stopped", "is_spent")
 
@@ -88,8 +88,22 @@ class Owner:
                 time.sleep(_TICK)
             self._wind_down(end)
         self._campaign.close()
+        if self._is_planned(end) and not self._last_figures["stopped"]:
+            self._wait_for_the_next_job()
         if end.then is not Then.ANOTHER_OWNERS:
             self._leave(end)
+
+    def _is_planned(self, end: End) -> bool:
+        return end.then is Then.UP_TO_THE_MONITOR and not self._lifetime.signal
+
+    def _wait_for_the_next_job(self) -> None:
+        """A monitor that was started from this job ends with it."""
+        until = time.monotonic() + _TO_SUBMIT_THE_NEXT
+        with contextlib.suppress(OSError):
+            while self._last_figures["has_work"] and time.monotonic() < until:
+                if "id" in (self._files.read(Record.NEXT) or {}) or self._is_stopped():
+                    return
+                time.sleep(_TICK)
 
     def _make_cluster(self) -> Any:
         files = self._files
@@ -100,6 +114,7 @@ class Owner:
         os.environ["XDG_STATE_HOME"] = str(files.path.parents[2])
         own = UserOptions(scheduler, keywords, Config()).scheduler_job_layer()
         keywords |= {"name": files.name, "detach": False, "scheduler_job": None}
+        self._lacks_its_job = own is not None and not self._pool_id
         if self._pool_id:
             host = own["submit_host"].value if own and "submit_host" in own else None
             job = {"id": self._own_job().get("id")}
@@ -178,6 +193,11 @@ class Owner:
         figures: dict[str, Any] = self._cluster.sync(self._figures)
         age = time.time() - self._identity["at"]  # type: ignore[operator]
         pause = max(_FASTEST_STATUS, min(_STATUS_FRACTION * age, _SLOWEST_STATUS))
+        if self._lacks_its_job and self._status.get("is_spent") and not figures["is_spent"]:
+            self._served.log.warn(
+                f"The work goes on from {socket.gethostname()}, since no scheduler_job is asked "
+                "for while the budget is spent. `jobqueue budget` would move it into one."
+            )
         has_news = any(figures[name] != self._status.get(name) for name in _NEWS)
         if has_news or time.time() - self._status["as_of"] >= pause:
             self._write_status(figures)
@@ -232,15 +252,22 @@ class Owner:
         if is_kept:
             self._cluster.sync(self._campaign.save)
         is_kept &= self._campaign.exists
+        if is_kept and (problem := self._campaign.problem):
+            end = end._replace(
+                message=f"{end.message} {problem} What is newer may be lost.".strip()
+            )
         if end.message:
-            what = "is ending, and its campaign is saved" if is_kept else "is ending"
+            is_saved = is_kept and not self._campaign.problem
+            what = "is ending, and its campaign is saved" if is_saved else "is ending"
             served.log.warn(f"The cluster {what}. {end.message}")
         if end.then is Then.ANOTHER_OWNERS:
             return
         self._last_figures = self._review()
         with contextlib.suppress(OSError):  # Callers wait from here on, and do not attach.
             if end.then is Then.UP_TO_THE_MONITOR:
-                files.write(Record.LEFT, {"message": end.message})
+                files.write(
+                    Record.LEFT, {"message": end.message, "is_planned": self._is_planned(end)}
+                )
                 files.remove(Record.CONTACT)
             else:
                 files.record_ending(end.message)
@@ -302,7 +329,9 @@ def run_owner(cluster_class: Callable[..., Any], folder: str, pool_id: str = "")
         sys.exit(str(error))
     except JobqueueError as error:
         logger.error("%s", error)
-        if not pool_id or (files.read(Record.JOB) or {}).get("pool_id") == pool_id:
+        job = (pool_id and files.read(Record.JOB)) or {}
+        # The cause may pass. The monitor tries another job after one that was itself a successor.
+        if not pool_id or (job.get("pool_id") == pool_id and not job.get("follows")):
             files.record_ending(str(error), type(error))
         sys.exit(1)
     except Exception as error:

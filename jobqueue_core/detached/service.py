@@ -80,7 +80,7 @@ class Served:
     somebody_waits: Callable[[], bool]
     features: Features
     lasting: Lasting
-    targets: Callable[[], object]
+    targets: Callable[[], list[tuple[str, dict[str, Any]]]]
     """The calls of ``scale`` and ``adapt`` that hold."""
 
 
@@ -170,6 +170,11 @@ class Service(SchedulerPlugin):
                         tasks[request["id"]] = asyncio.create_task(self._answer(peer, request))
                     elif request.get("cancel") in tasks:
                         tasks[request["cancel"]].cancel()
+        except (LookupError, TypeError, AttributeError) as error:
+            self.served.log.warn(
+                f"A handle sent what jobqueue-core {version} cannot read: {error!r}."
+            )
+            comm.abort()
         finally:
             self._peers.discard(peer)
             following.cancel()

@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import stat
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ _RESTRICT_TIMEOUT = 120
 _PAUSES = (0.05, 0.2, 1, 2)
 _Value = TypeVar("_Value")
 
+_PROBE_BYTES = 2**14
 _NAME = re.compile(r"jobqueue-[0-9a-f]{8}")
 _STATUS_FILE = re.compile(
     r"([\w-]+)\.(start|warning|exit)\.(\d+)\.([\w.-]*)(?:\+(\d+)\+(\d+))?", re.A
@@ -44,6 +46,18 @@ _ORDER = ("start", "warning", "exit")
 def state_home() -> Path:
     base = os.environ.get("XDG_STATE_HOME", "")
     return (Path(base) if os.path.isabs(base) else Path.home() / ".local/state") / "jobqueue"
+
+
+def home_is_full() -> bool:
+    """Or cannot be written for another reason. Only a write shows a quota."""
+    try:
+        state_home().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=state_home(), buffering=0) as file:
+            file.write(bytes(_PROBE_BYTES))
+            os.fsync(file.fileno())
+    except OSError:
+        return True
+    return False
 
 
 def write_private(path: Path, data: bytes, mode: int = 0o600) -> None:

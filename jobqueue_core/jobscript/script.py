@@ -26,6 +26,7 @@ _START_METHOD = "DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD"
 _WARNINGS = ("USR1", "USR2", "XCPU")
 # A worker's own address, as it is written for a cluster without TLS.
 _PLAIN_ADDRESS = r"""(--(?:listen|contact)-address[\s=]+["']?)tcp://"""
+_LIFETIME = r"""(?<!\S)--lifetime(?:-stagger)?[\s=]+(?:"[^"]*"|'[^']*'|\$\([^)]*\)+|\S+)"""
 # Read at once, since an upgrade may replace the files while a cluster runs.
 _PARTS = {path.stem: path.read_text().strip() for path in Path(__file__).parent.glob("shell/*.sh")}
 
@@ -258,6 +259,9 @@ class Script:
             if self._pins_gpus:
                 words.append('${jq_preload:+"--preload-nanny=$jq_preload"}')
         extra = " ".join(worker.worker_extra_args)
+        restarts = worker.has_flag("--lifetime-restart")
+        if self.job.effective.walltime and not restarts:  # Our own drain knows better when to go.
+            extra = re.sub(_LIFETIME, "", extra)
         if self.contact.address.startswith("tls://"):
             extra = re.sub(_PLAIN_ADDRESS, r"\1tls://", extra)
         return " ".join([*words, extra]).rstrip()

@@ -12,7 +12,7 @@ import dask.config
 import yaml
 
 from jobqueue_core.host.folder import WORKER_CONFIG, write_private
-from jobqueue_core.options.schema import WorkerOptions
+from jobqueue_core.options.settings import Settings
 
 _BLAS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # What the nanny of Dask would set, had it not started from a fork server.
@@ -36,9 +36,29 @@ _NOT_FOR_WORKERS = {
 }
 
 
-def worker_environment(worker: WorkerOptions, folder: Path) -> dict[str, str]:
+# Each of these wakes an idle worker and its nanny. The user's own settings come first.
+_FEWER_WAKE_UPS = {
+    "admin": {
+        "tick": {"interval": "1s", "cycle": "5s"},  # It notices stalls of 3 s.
+        "system-monitor": {"interval": "1s"},
+    },
+}
+# The user's python may set a $TMPDIR that is too long for the socket of a fork server.
+_SHORT_TMPDIR = """
+import multiprocessing.util, tempfile
+if len(tempfile.gettempdir()) > 70:
+    tempfile.tempdir, own = "/tmp", tempfile.tempdir
+    try:
+        multiprocessing.util.get_temp_dir()
+    finally:
+        tempfile.tempdir = own
+"""
+
+
+def worker_environment(settings: Settings, folder: Path) -> dict[str, str]:
     """Variables for the job script. Settings may hold secrets, so those go in a private file."""
     # These act only if set before Python starts, and some schedulers preset them to the whole job.
+    worker = settings.worker
     defaults = dask.config.get("distributed.nanny.pre-spawn-environ", None) or {}
     names = ("MALLOC_TRIM_THRESHOLD_", "PYTHONHASHSEED", *_BLAS)
     values = {name: os.environ.get(name, defaults.get(name)) for name in names}
@@ -46,7 +66,18 @@ def worker_environment(worker: WorkerOptions, folder: Path) -> dict[str, str]:
         values["PYTHONHASHSEED"] = _NANNYS_HASH_SEED
     if worker.blas_threads:
         values |= dict.fromkeys(_BLAS, worker.blas_threads)
-    changed = changed_settings(_NOT_FOR_WORKERS)
+    changed = dask.config.merge(
+        {"distributed": _FEWER_WAKE_UPS}, changed_settings(_NOT_FOR_WORKERS)
+    )
+    ours = changed["distributed"]
+    if settings.script.python:
+        preloads = dask.config.get("distributed.nanny.preload", None) or []
+        ours.setdefault("nanny", {})["preload"] = [*preloads, _SHORT_TMPDIR]
+        arguments = dask.config.get("distributed.nanny.preload-argv", None)
+        if arguments and not isinstance(arguments[0], str):  # One list for each.
+            ours["nanny"]["preload-argv"] = [*arguments, []]
+    if settings.job.walltime and not dask.config.get("distributed.worker.lifetime.restart", False):
+        ours.setdefault("worker", {})["lifetime"] = {"duration": None}  # As with --lifetime.
     write_private(folder / WORKER_CONFIG, yaml.safe_dump(changed).encode())
     return {name: str(value) for name, value in values.items() if value is not None}
 

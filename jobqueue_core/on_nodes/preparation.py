@@ -10,7 +10,7 @@ from distributed import Scheduler
 from jobqueue_core.dask_features import Feature, Features
 from jobqueue_core.host.folder import PRELOAD, WORKER_LAUNCHER, write_private
 from jobqueue_core.on_nodes.import_path import IMPORT_PATH, ImportPath
-from jobqueue_core.on_nodes.shipping import add_worker_plugin, run_on_nodes
+from jobqueue_core.on_nodes.shipping import add_nanny_plugin, add_worker_plugin, run_on_nodes
 from jobqueue_core.on_nodes.versions import VERSION_CHECK, check_joining_workers
 
 FAST_START = Feature(
@@ -41,6 +41,7 @@ async def prepare_for_workers(
     await run_on_nodes(scheduler, "jobqueue-sigterm", _GRACE_TIME)
     await add_worker_plugin(scheduler, "jobqueue-grace-time", _GRACE_TIME, "GraceTime")
     await add_worker_plugin(scheduler, "jobqueue-overhead", _OVERHEAD, "LessOverhead")
+    await add_nanny_plugin(scheduler, "jobqueue-overhead", _OVERHEAD, "LessInNanny")
     if features.has(VERSION_CHECK):
         check_joining_workers(scheduler, warn)
     if features.has(IMPORT_PATH):

@@ -26,8 +26,16 @@ async def run_on_nodes(scheduler: Scheduler, name: str, source: str, **variables
 
 async def add_worker_plugin(scheduler: Scheduler, name: str, source: str, its_class: str) -> None:
     """For a module that needs the worker itself, and so defines a `WorkerPlugin`."""
-    plugin = _RunsOnArrival(eval, f"exec(source, globals()) or {its_class}()", {"source": source})
-    await scheduler.register_worker_plugin(None, pickle.dumps(plugin), name, idempotent=False)
+    await scheduler.register_worker_plugin(None, _plugin(source, its_class), name, idempotent=False)
+
+
+async def add_nanny_plugin(scheduler: Scheduler, name: str, source: str, its_class: str) -> None:
+    await scheduler.register_nanny_plugin(None, _plugin(source, its_class), name, idempotent=False)
+
+
+def _plugin(source: str, its_class: str) -> bytes:
+    code = f"exec(source, globals()) or {its_class}()"
+    return pickle.dumps(_RunsOnArrival(eval, code, {"source": source}))
 
 
 class _RunsOnArrival:

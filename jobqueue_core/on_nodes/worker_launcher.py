@@ -8,6 +8,8 @@ This file is copied to the job's folder, and runs where only Dask may be install
 """
 
 import contextlib
+import copy
+import functools
 import gc
 import importlib
 import os
@@ -57,6 +59,9 @@ def _start_fork_server() -> None:
     for module in _ALSO:
         with contextlib.suppress(ImportError):
             importlib.import_module(module)
+    for prepare in (_read_versions, _read_certificates, _read_config_files):
+        with contextlib.suppress(ImportError, AttributeError):
+            prepare()
     if threading.active_count() > 1:  # A site's own start-up code may have begun one.
         return
     # Or the workers' collections would write to, and so copy, each page that they share.
@@ -87,6 +92,37 @@ def _start_fork_server() -> None:
         forkserver.ensure_running()
     finally:
         util.spawnv_passfds = spawn
+
+
+def _read_versions() -> None:
+    from distributed.versions import get_versions
+
+    get_versions()
+
+
+def _read_certificates() -> None:
+    """Tornado loads all of the system's at a process's first TLS connection, and uses none."""
+    from tornado import netutil
+
+    if sys.platform == "linux":  # Elsewhere, that may start threads.
+        netutil._client_ssl_defaults()
+
+
+def _read_config_files() -> None:
+    """Each worker would parse them again."""
+    import dask.config
+
+    load = dask.config._load_config_file
+    parsed = functools.cache(lambda path, changed_at: load(path))
+
+    def load_once(path: str) -> Any:
+        try:
+            return copy.deepcopy(parsed(path, os.stat(path).st_ctime_ns))
+        except OSError:
+            return load(path)
+
+    dask.config._load_config_file = load_once
+    dask.config.collect()
 
 
 def _open_files() -> set[int]:

@@ -18,10 +18,6 @@ RENAMED = {
     "job_extra": "job_extra_directives",
     "header_skip": "job_directives_skip",
 }
-NO_JOB_CLASS = (
-    "job_cls is not supported, because there is no Job class to subclass. A plugin replaces it: "
-    "see docs/migration.md. To change a command, pass submit_command= or cancel_command=."
-)
 _WORKER_COUNT = r"(?<!\S)--n(?:workers|procs)[\s=]+([0-9]+)(?!\S)"
 _WORKER_NAME = r"""(?<!\S)--name[\s=]+(?:"[^"]*"|'[^']*'|\$\([^)]*\)|\S)+"""
 
@@ -29,7 +25,7 @@ _WORKER_NAME = r"""(?<!\S)--name[\s=]+(?:"[^"]*"|'[^']*'|\$\([^)]*\)|\S)+"""
 def translate(values: Layer, *, from_config: bool, key_value_directives: bool) -> dict[str, Given]:
     values = dict(values)
     if (job_cls := values.pop("job_cls", None)) and job_cls.value is not None:
-        raise ConfigError(NO_JOB_CLASS)
+        raise ConfigError("job_cls is only for classes such as SLURMCluster. Pass submit_command=.")
     if from_config and "name" in values:  # As a keyword, it names the cluster.
         _rename(values, "name", "job_name")
     for old, new in RENAMED.items():

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import logging
 import os
 from collections.abc import Callable
 
+from jobqueue_core import logs
 from jobqueue_core.batch.template import JobTemplate
 from jobqueue_core.errors import JobqueueError
-from jobqueue_core.host.folder import make_private_folder, remove_tree
+from jobqueue_core.host.folder import make_private_folder, remove_tree, state_home
 from jobqueue_core.jobscript.script import Contact
 from jobqueue_core.recovery import log_index
 from jobqueue_core.recovery.ledger import Ledger
@@ -33,6 +35,14 @@ class CleanupGuard:
     ) -> RecordedClient:
         """``write_inputs`` fills the new folder with the files that the workers need."""
         template, folder = self._template, self._template.folder
+        if place := template.instead_of_home:
+            self._ledger = Ledger(place / template.pool_id)
+            logs.tell_user(
+                logging.WARNING,
+                f"Cannot write in {state_home()}, so this cluster's ledger is in "
+                f"{self._ledger.path}. Its jobs are cancelled as always, but other processes "
+                "cannot find the cluster.",
+            )
         try:
             self._ledger.create(template, name, address, listening)
             self._watchdog = Watchdog(self._ledger)
@@ -42,8 +52,10 @@ class CleanupGuard:
             folder.publish_inputs()
         except OSError as error:
             raise JobqueueError(
-                f"Cannot write the cluster's files: {error}. Their places are set by "
-                "$XDG_STATE_HOME, shared_temp_directory and log_directory."
+                f"Cannot write the cluster's files: {error}. They go in "
+                f"{self._ledger.path.parent}, {folder.path.parent} and "
+                f"{template.job().log_directory}, which $XDG_STATE_HOME, "
+                "shared_temp_directory and log_directory set."
             ) from error
         self._make_park_folder()
         folder.prune_neighbours()

@@ -57,7 +57,7 @@ class RecordedClient(BatchClient):
     @never_raises
     def send(self, order: Submit) -> Accepted | Rejected:
         """A job that the batch scheduler would keep waiting for ever is refused here."""
-        if order.excluded_nodes and self._leaves_no_node(order):
+        if order.excluded_nodes and self.leaves_no_node(order):
             return Rejected(Failure.REFUSED, "Every node is excluded.")
         return super().send(order)
 

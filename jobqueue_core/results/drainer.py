@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import logging
 import time
 from collections import deque
 from collections.abc import Callable
+from typing import Any
 
 from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
@@ -69,7 +71,7 @@ class Drainer:
                 return
             await asyncio.sleep(_RETRY_INTERVAL)
 
-    async def restart(self, ws: WorkerState) -> None:
+    async def restart_worker(self, ws: WorkerState) -> None:
         """Have its nanny start another in its place."""
 
         def workers() -> list[WorkerState]:
@@ -81,6 +83,29 @@ class Drainer:
             self._losses.expect(ws.address, "their worker was paused for good, and was restarted.")
             self._control.close(ws, with_nanny=False)
             await self._remove(ws)
+
+    def save_before_retiring(self) -> None:
+        """A worker's ``--lifetime``, or the user, may retire one that has no other to give to."""
+        retire = self._scheduler.handlers["retire_workers"]
+
+        @functools.wraps(retire)
+        async def retire_workers(**message: Any) -> Any:
+            known = self._scheduler.workers
+            leaving = [known[each] for each in message.get("workers") or () if each in known]
+
+            def workers() -> list[WorkerState]:
+                return [ws for ws in leaving if known.get(ws.address) is ws]
+
+            if not self.others_take_tasks(workers):
+                held = {ws.address: [ts for ts in ws.has_what if not ts.actor] for ws in leaving}
+                parking = asyncio.gather(*(self._parking.park(*each) for each in held.items()))
+                await asyncio.wait([parking], timeout=_TO_SAVE_BEFORE_A_RESTART)
+                for ws in workers():  # Dask would not let the last copy go.
+                    for ts in list(filter(self._parking.has, ws.has_what)):
+                        self._scheduler.remove_replica(ts, ws)
+            return await retire(**message)
+
+        self._scheduler.handlers["retire_workers"] = retire_workers
 
     def others_take_tasks(self, workers: JobWorkers) -> bool:
         return bool(self._scheduler.running.difference(workers()))

@@ -41,6 +41,7 @@ PARKING = Feature(
         "scheduler:handlers.gather": "Patched, to give parked results to clients.",
         "scheduler:_TRANSITIONS_TABLE": "Patched, to bring back a result that was retained.",
         "scheduler:_add_to_memory": "Tells those who wait for it.",
+        "scheduler:handlers.retire_workers": "Patched, to park what no other worker can take.",
         "scheduler:rpc": "Asks a worker to write.",
         "scheduler:transitions": "Releases a result whose file is damaged.",
         "distributed.worker:get_data_from_worker": "Patched, so that workers read the files.",

@@ -69,8 +69,10 @@ class Results(contextlib.ExitStack):
         self.lasting = Lasting(scheduler, store, parking, self._shuffles)
         control = (PausingControl if features.has(PAUSING) else WorkerControl)(scheduler)
         self.drainer = Drainer(scheduler, control, self.parking, self._insurance, losses)
+        if not off:
+            self.drainer.save_before_retiring()
         is_secured = self._insurance.is_secured if self._insurance else lambda ws: True
-        tasks.protect_results(is_secured, self.drainer.restart)
+        tasks.protect_results(is_secured, self.drainer.restart_worker)
         for keep in (self.drainer.is_worth_logging, is_not_about_a_loss):
             self.enter_context(logs.filtered("distributed.scheduler", keep))
 

@@ -8,7 +8,7 @@ no keys, so a server on loopback asks whose connection it is, and refuses all bu
 from jobqueue_core.security.by_address import (
     install_loader,
     keys_for,
-    keys_in_config,
+    keys_for_worker,
     load_security,
 )
 from jobqueue_core.security.for_jobs import write_keys
@@ -32,7 +32,7 @@ __all__ = [
     "install_loader",
     "is_from_this_user",
     "keys_for",
-    "keys_in_config",
+    "keys_for_worker",
     "load_client_keys",
     "load_security",
     "protect_connections",

@@ -1,4 +1,4 @@
-"""Gives a client that has only an address, or a scheduler file, the keys of this user's cluster.
+"""Gives a client that has only an address the keys of this user's cluster.
 
 Dask asks one function for them, named in its config. ``jobqueue-core.yaml`` is installed where
 Dask reads it, and names `load_security`. So that runs for every ``Client(address)`` of the
@@ -19,27 +19,18 @@ import dask.config
 from distributed.security import Security
 
 from jobqueue_core.errors import JobqueueError
-from jobqueue_core.host.folder import Folder
 from jobqueue_core.recovery.ledger import Ledger
 from jobqueue_core.security.keys import (
     ENCRYPTED_PROTOCOLS,
-    client_key_files,
     folder_of,
     load_client_keys,
 )
 
 _LOADER = "distributed.client.security-loader"
 _OURS = "jobqueue_core.cluster.by_address.load_security"
-_KEY_SETTINGS = {
-    "tls_ca_file": "distributed.comm.tls.ca-file",
-    "tls_client_cert": "distributed.comm.tls.client.cert",
-    "tls_client_key": "distributed.comm.tls.client.key",
-}
 
 _displaced: list[str] = []
 """The loader, if any, whose place ours has taken in this process."""
-_published: list[dict[str, str]] = []
-"""The key files of each open cluster that has a scheduler file, oldest first."""
 _tunnelled: dict[str, Security] = {}
 """By address, the keys of the clusters that this process reaches through ssh."""
 
@@ -80,8 +71,8 @@ def other_loader() -> str | None:
 
 
 def users_authority() -> str | None:
-    """The certificate authority in the Dask config, unless `keys_in_config` put it there."""
-    return None if _published else dask.config.get(_KEY_SETTINGS["tls_ca_file"], None)
+    authority: str | None = dask.config.get("distributed.comm.tls.ca-file", None)
+    return authority
 
 
 def install_loader() -> None:
@@ -102,25 +93,17 @@ def keys_for(address: str, security: Security) -> Iterator[None]:
         del _tunnelled[address]
 
 
-@contextlib.contextmanager
-def keys_in_config(folder: Folder) -> Iterator[None]:
-    """For ``Client(scheduler_file=...)``, which asks no loader. Keys that the user set stay."""
-    files = client_key_files(folder)
-    if users_authority() or not files:
-        yield
-        return
-    _published.append(files)
-    _publish_newest()
-    try:
-        yield
-    finally:
-        _published.remove(files)
-        _publish_newest()
-
-
-def _publish_newest() -> None:
-    files = _published[-1] if _published else {}
-    dask.config.set({setting: files.get(name) for name, setting in _KEY_SETTINGS.items()})
+def keys_for_worker(address: str) -> Security | None:
+    """For one that the user starts by hand. It has the keys of a client."""
+    if security := load_security({"address": address}):
+        keys = security.get_tls_config_for_role("client")
+        own = {
+            f"tls_{role}_{part}": keys[part]
+            for role in ("client", "worker")
+            for part in ("cert", "key")
+        }
+        return Security(require_encryption=True, tls_ca_file=keys["ca_file"], **own)
+    return None
 
 
 def _encrypted_clusters() -> Iterator[tuple[str, int | None, Ledger]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import functools
 import json
 import os
 import re
@@ -27,6 +26,7 @@ from jobqueue_core.options.settings import Settings
 ENCRYPTED_PROTOCOLS = ("tls", "wss")
 
 _ROLES = ("ca_file", "cert", "key")
+_IN_CONFIG = ("ca-file", "scheduler.cert", "worker.cert", "client.cert")
 _CLIENT_KEYS = "client.json"
 # A node's clock may be behind, and a cluster may run for long.
 _VALID_BEFORE, _VALID_AFTER = datetime.timedelta(days=1), datetime.timedelta(days=3650)
@@ -51,11 +51,10 @@ def choose_security(pools: Sequence[Settings]) -> tuple[Security, str]:
         given = False
     if given is False:
         security = Security(require_encryption=False)
-    elif given is None and dask.config.get("distributed.comm.tls.scheduler.cert", None):
+    elif given is None and _config_has_keys():
         security = Security(require_encryption=True)
     elif given is None or given is True:
-        has_file = options.scheduler_options.get("scheduler_file")
-        security = _shared_by_scheduler_files() if has_file else _made_for_this_cluster()
+        security = _made_for_this_cluster()
     elif isinstance(given, Security):
         security = given
     else:
@@ -64,8 +63,8 @@ def choose_security(pools: Sequence[Settings]) -> tuple[Security, str]:
     encrypted = given is not False and bool(security.require_encryption or authority)
     if (encrypted and plain) or (not encrypted and protocol in ENCRYPTED_PROTOCOLS):
         raise ConfigError(f"{plain if encrypted else setting} does not go with security={given!r}.")
-    if encrypted and given is None and options.scheduler_options.get("scheduler_file"):
-        _warn_of_scheduler_file()
+    if encrypted and not authority:
+        raise ConfigError("security= has no tls_ca_file, without which Dask cannot use TLS.")
     return security, protocol or ("tls" if encrypted else "tcp")
 
 
@@ -86,14 +85,17 @@ def _plain_worker_flag(settings: Settings) -> str | None:
     return None
 
 
-def _warn_of_scheduler_file() -> None:
-    if not dask.config.get("distributed.comm.tls.scheduler.cert", None):
+def _config_has_keys() -> bool:
+    missing = [
+        name for name in _IN_CONFIG if not dask.config.get(f"distributed.comm.tls.{name}", None)
+    ]
+    if missing and "scheduler.cert" not in missing:
         warnings.warn(
-            "A scheduler_file holds no keys, so Client(scheduler_file=...) works only in this "
-            "process and in tasks. Elsewhere, give Client the address that the file holds. "
-            "Pass security=True to accept that, or security=False to do without TLS.",
+            f"The Dask config has certificates, but no distributed.comm.tls.{missing[0]}. So this "
+            "cluster has keys of its own instead.",
             stacklevel=3,
         )
+    return not missing
 
 
 def worker_key_files(security: Security, protocol: str, folder: Path) -> dict[str, str]:
@@ -148,12 +150,6 @@ def load_client_keys(folder: Folder) -> Security:
 def _is_in_memory(credential: object) -> bool:
     """Dask holds either a file's path or its text."""
     return "\n" in str(credential)
-
-
-@functools.cache
-def _shared_by_scheduler_files() -> Security:
-    """A client finds their keys in the Dask config, which has room for only one set."""
-    return _made_for_this_cluster()
 
 
 def _made_for_this_cluster() -> Security:

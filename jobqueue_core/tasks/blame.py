@@ -131,7 +131,9 @@ class Blame(SchedulerPlugin):
         def stimulus_task_erred(**news: Any) -> Any:
             ts = scheduler.tasks.get(news["key"])
             is_current = ts and ts.state == "processing" and ts.run_id == news["run_id"]
-            if is_current and _MEMORY_ERROR.match(news.get("exception_text") or ""):
+            # A parent raises its child's error again.
+            is_its_own = is_current and not self._parents.is_parent(ts)
+            if is_its_own and _MEMORY_ERROR.match(news.get("exception_text") or ""):
                 ts.retries += self._goes_on_after_memory_error(ts)
             return task_erred(**news)
 
@@ -195,7 +197,7 @@ class Blame(SchedulerPlugin):
             self._lessons.crowded(suspects, min(len(suspects), ws.nthreads), loss.offer.memory)
         all_go_on = True
         for ts in suspects:
-            run = self._run_of(ts, loss, company)
+            run = self._run_of(ts, loss, company, is_certain=death.is_certain)
             needs = after_memory(self._lessons.needs_of(ts), run, moves.offers_for(ts))
             if needs is None:
                 all_go_on = False
@@ -225,11 +227,16 @@ class Blame(SchedulerPlugin):
             elif differences_in(loss.worker.versions):  # Each try costs a job, so one more only.
                 self._lessons.history(ts).deaths = max(self._lessons.history(ts).deaths, allowed)
 
-    def _run_of(self, ts: TaskState, loss: _Loss, company: Alone) -> Run:
+    def _run_of(
+        self, ts: TaskState, loss: _Loss, company: Alone, *, is_certain: bool = True
+    ) -> Run:
         history = self._lessons.history(ts)
         history.deaths += 1
         return Run(
-            offer=loss.offer, company=company, deaths=history.deaths, worker_was_full=loss.was_full
+            offer=loss.offer,
+            company=company,
+            deaths=history.deaths,
+            is_doubtful=loss.was_full or not is_certain,
         )
 
     def _goes_on_after_memory_error(self, ts: TaskState) -> bool:

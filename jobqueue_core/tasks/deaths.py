@@ -31,6 +31,7 @@ class Death(NamedTuple):
     of_memory: bool = False
     with_its_job: bool = True
     """False if the worker was singled out, and the others of its job had no part in it."""
+    is_certain: bool = True
 
     def error(self, key: object, ws: WorkerState, allowed: int, advice: str = "") -> Exception:
         details = key, ws.clean(), allowed
@@ -51,9 +52,17 @@ def death_of(scheduler: distributed.Scheduler, ws: WorkerState, evidence: Eviden
     if evidence.out_of_memory:
         words = f"was killed for exceeding its job's memory ({evidence.out_of_memory}). {reached}"
         return Death(words, of_memory=True)
-    if ws.pid in evidence.killed:
+    if ws.pid in evidence.killed and not _was_restarted(scheduler, ws):
         words = "was killed by SIGKILL, which is how a node ends a process that exceeds its job's"
-        return Death(f"{words} memory. {reached}", of_memory=True, with_its_job=False)
+        return Death(
+            f"{words} memory. {reached}", of_memory=True, with_its_job=False, is_certain=False
+        )
     if different := differences_in(ws.versions):
         return Death(f"had {different}, which is a likely cause. {SAME_ENVIRONMENT.rstrip('.')}")
     return Death()
+
+
+def _was_restarted(scheduler: distributed.Scheduler, ws: WorkerState) -> bool:
+    """Its nanny kills one that Dask restarts, as after ``worker-ttl``, if it does not exit."""
+    events = (event for _, event in scheduler.get_events("all") if isinstance(event, dict))
+    return any(e.get("action") == "restart-workers" and ws.address in e["workers"] for e in events)

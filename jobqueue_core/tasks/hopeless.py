@@ -15,6 +15,7 @@ from jobqueue_core.host.clock import now
 from jobqueue_core.tasks.lines import Line, Lines
 from jobqueue_core.tasks.needs import NOTHING, Needs, at_once
 from jobqueue_core.tasks.offers import Offers, Pool
+from jobqueue_core.tasks.parents import Parents
 from jobqueue_core.tasks.placement import Placement
 from jobqueue_core.tasks.workload import Workload, in_slices
 
@@ -33,11 +34,12 @@ class Hopeless:
         workload: Workload,
         lines: Lines,
         placement: Placement,
+        parents: Parents,
         offers: Offers,
         warn: Callable[[str], None],
     ) -> None:
         self._scheduler, self._workload, self._lines = scheduler, workload, lines
-        self._placement, self._offers, self._warn = placement, offers, warn
+        self._placement, self._parents, self._offers, self._warn = placement, parents, offers, warn
         self._looked_at = -math.inf
         self._told: set[Hashable] = set()
         self._errors_of_pools: set[Exception] = set()
@@ -55,7 +57,7 @@ class Hopeless:
         for line in self._lines:
             if error := self._look_at(line, news):
                 doomed |= dict.fromkeys(line.tasks, error)
-        self._told &= {line.key for line in self._lines}
+        self._told &= {each for line in self._lines for each in (line.key, ("doubt", line.key))}
         for message in news[:_LINES_NAMED_AT_ONCE]:
             self._warn(message)
 
@@ -84,6 +86,7 @@ class Hopeless:
             or any(suits(ws, needs) for ws in self._scheduler.workers.values())
         ):
             line.stuck_since = None
+            self._name_if_in_doubt(line, needs, able, news)
             return None
         line.stuck_since = line.stuck_since or now()
         if now() - line.stuck_since < _PATIENCE:
@@ -93,6 +96,36 @@ class Hopeless:
             self._told.add(line.key)
             news.append(message)
         return None if able or self._a_worker_may_come(needs) else ConfigError(message)
+
+    def _name_if_in_doubt(
+        self, line: Line, needs: Needs, able: Sequence[Pool], news: list[str]
+    ) -> None:
+        doubt = self._doubt(line, needs, able) if needs.resources or needs.memory else ""
+        line.in_doubt_since = (line.in_doubt_since or now()) if doubt else None
+        is_due = line.in_doubt_since and now() - line.in_doubt_since >= _PATIENCE
+        if is_due and ("doubt", line.key) not in self._told:
+            self._told.add(("doubt", line.key))
+            ts = line.tasks.peek()
+            news.append(f"Task {abbreviated(ts.key)} waits. It {_asks_for(ts, needs)}. {doubt}")
+
+    def _doubt(self, line: Line, needs: Needs, able: Sequence[Pool]) -> str:
+        """Why it may wait for ever, although it might yet run."""
+        running, offers = self._scheduler.running, self._offers
+        if line.has_workers:
+            suitable = (ws for ws in running if self._placement.suits(ws, needs))
+            if all(ws.processing and self._parents.runs_no_other(ws) for ws in suitable):
+                return "Tasks that have started tasks hold all of that, even while they wait."
+            return ""
+        if needs.held or not able:
+            return ""
+        names = {name for name, _ in needs.resources}
+        if not any(names <= offers.of_pool(pool).resources.keys() for pool in able):
+            return "No pool is known to have that. A job will show whether its script gives it."
+        if set(able) <= {offers.pool_of(ws) for ws in running}:
+            return (
+                f"An earlier node of pool {able[0].name!r} had that, but its present ones do not."
+            )
+        return ""
 
     def _pools_for(self, needs: Needs) -> list[Pool]:
         return [pool for pool in self._offers.pools if at_once(needs, self._offers.of_pool(pool))]

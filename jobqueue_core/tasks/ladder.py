@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from jobqueue_core.tasks.needs import Alone, Needs, Offer, at_once
 
-# A worker that was half full before its task began is no fair trial, but only this often.
-_DEATHS_IN_FULL_WORKERS = 3
+# A doubtful death is no fair trial, but only this often.
+_DOUBTFUL_DEATHS = 3
 # In case others keep getting in beside a task that should be alone.
 _MOST_DEATHS = 10
 # One crash is more often the node's doing than a task's.
@@ -30,7 +30,8 @@ class Run:
     """What it would have to have to itself, to be rid of the others that went with it."""
     deaths: int = 1
     """How many of its workers have now died."""
-    worker_was_full: bool = False
+    is_doubtful: bool = False
+    """Its worker was half full before it began, or may have been killed for another reason."""
     seconds: float = 0
     had_whole_job: bool = False
 
@@ -43,8 +44,8 @@ def after_memory(needs: Needs, run: Run, offers: Collection[Offer]) -> Needs | N
         larger = alone._replace(memory=int(run.offer.memory) + 1)
         if any(at_once(larger, offer) for offer in offers):
             return larger
-    was_fair = needs.alone and not run.worker_was_full
-    return None if was_fair or run.deaths >= _DEATHS_IN_FULL_WORKERS else alone
+    was_fair = needs.alone and not run.is_doubtful
+    return None if was_fair or run.deaths >= _DOUBTFUL_DEATHS else alone
 
 
 def after_crash(needs: Needs, run: Run, allowed_failures: int) -> Needs | None:

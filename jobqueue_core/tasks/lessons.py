@@ -13,7 +13,8 @@ from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import TaskState
 
-from jobqueue_core.tasks.needs import NOTHING, Alone, Needs
+from jobqueue_core.tasks.needs import NOTHING, Alone, Needs, at_once
+from jobqueue_core.tasks.offers import Offers
 
 # Once this many of a kind have moved, and more than have finished where they were, the rest follow.
 _MOVES_FOR_A_KIND = 3
@@ -59,8 +60,8 @@ class _Kind:
 class Lessons(SchedulerPlugin):
     """Gives the `Needs` of any task."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
+    def __init__(self, scheduler: Scheduler, offers: Offers) -> None:
+        self._scheduler, self._offers = scheduler, offers
         self._tasks: dict[TaskState, History] = {}
         self._kinds: dict[str, _Kind] = {}
         self._untroubled: Counter[str] = Counter()
@@ -70,24 +71,26 @@ class Lessons(SchedulerPlugin):
         scheduler.add_plugin(self, name="jobqueue-lessons")
 
     def learned(self, ts: TaskState) -> Needs:
-        known = self._tasks.get(ts) or (self._kinds and self._kinds.get(ts.group.name))
-        return known.needs if known else NOTHING
+        if history := self._tasks.get(ts):
+            return history.needs
+        kind = self._kinds.get(ts.group.name) if self._kinds else None
+        if not kind or kind.needs == NOTHING:
+            return NOTHING
+        # What others of its kind needed must not leave a task that has never run with no pool.
+        needs, offers = _with_declared(ts, kind.needs), self._offers
+        can_move = not needs.places and (
+            not needs.resources or any(at_once(needs, offers.of_pool(p)) for p in offers.pools)
+        )
+        return kind.needs if can_move else Needs(share=kind.needs.share)
 
     def needs_of(self, ts: TaskState) -> Needs:
-        needs = self.learned(ts)
-        if ts.resource_restrictions:
-            amounts = ((str(name), _amount(n)) for name, n in ts.resource_restrictions.items())
-            needs = needs._replace(resources=tuple(sorted(amounts)))
-        if (ts.worker_restrictions or ts.host_restrictions) and not ts.loose_restrictions:
-            places = {*(ts.worker_restrictions or ()), *(ts.host_restrictions or ())}
-            needs = needs._replace(places=frozenset(places))
-        return needs
+        return _with_declared(ts, self.learned(ts))
 
     def history(self, ts: TaskState) -> History:
         return self._tasks.setdefault(ts, History(self.learned(ts)))
 
     def learn(self, ts: TaskState, needs: Needs) -> None:
-        self.history(ts).needs = needs._replace(resources=(), places=frozenset())
+        self.history(ts).needs = needs.learned
         self._tell(ts)
 
     def forget(self, ts: TaskState) -> None:
@@ -131,7 +134,7 @@ class Lessons(SchedulerPlugin):
             history.crowd = None
             crowd.untried.discard(ts)
             for name in () if crowd.untried else crowd.kinds:
-                self._learn_of_kind(name, "memory", crowd.memory_each)
+                self._learn_of_kind(name, "share", crowd.memory_each)
 
     def _learn_of_kind(self, name: str, what: str, amount: Any) -> None:
         kind = self._kinds.setdefault(name, _Kind())
@@ -142,6 +145,16 @@ class Lessons(SchedulerPlugin):
     def _tell(self, ts: TaskState | None) -> None:
         for listener in self.listeners:
             listener(ts)
+
+
+def _with_declared(ts: TaskState, needs: Needs) -> Needs:
+    if ts.resource_restrictions:
+        amounts = ((str(name), _amount(n)) for name, n in ts.resource_restrictions.items())
+        needs = needs._replace(resources=tuple(sorted(amounts)))
+    if (ts.worker_restrictions or ts.host_restrictions) and not ts.loose_restrictions:
+        places = {*(ts.worker_restrictions or ()), *(ts.host_restrictions or ())}
+        needs = needs._replace(places=frozenset(places))
+    return needs
 
 
 def _amount(value: object) -> float:

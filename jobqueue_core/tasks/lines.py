@@ -27,6 +27,7 @@ class Line:
     """Whether, at the last look, a running worker could have run them."""
     stuck_since: float | None = None
     """Set while neither a worker nor a pool in use could."""
+    in_doubt_since: float | None = None
 
 
 class Lines:
@@ -46,6 +47,10 @@ class Lines:
     def needs_of(self, line: Line) -> Needs:
         """Those of its first task."""
         return self._lessons.needs_of(line.tasks.peek())
+
+    def length_with(self, ts: TaskState) -> int:
+        line = self._line_of.get(ts)
+        return len(line.tasks) if line else 0
 
     def has_line_for(self, needs: Needs) -> bool:
         return self._key_of(needs) in self._lines
@@ -71,13 +76,14 @@ class Lines:
 
     def _key_of(self, needs: Needs) -> Hashable:
         """Each task of a sweep may ask for another amount, yet there are only few lines."""
-        if not (needs.resources or needs.seconds):
+        if not (needs.resources or needs.memory or needs.seconds):
             return needs
         offers = map(self._offers.of_pool, self._offers.pools)
         fits = tuple(at_once(needs, offer) for offer in offers)
         # Workers that others have started, or that differ from their pool's, fit by size too.
         sizes = tuple((name, _magnitude(amount)) for name, amount in needs.resources)
-        return needs._replace(resources=sizes, seconds=_magnitude(needs.seconds)), fits
+        memory, seconds = _magnitude(needs.memory), _magnitude(needs.seconds)
+        return needs._replace(resources=sizes, memory=memory, seconds=seconds), fits
 
 
 def _magnitude(amount: float) -> int:

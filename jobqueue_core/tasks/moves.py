@@ -41,11 +41,11 @@ class Moves:
     def go_on(self, ts: TaskState, needs: Needs, what: What, offer: Offer) -> bool:
         """Returns whether that takes it out of the pool with this ``offer``."""
         self._lessons.learn(ts, needs._replace(held=False))
-        if at_once(needs, offer):
+        able = [each for each in self.offers_for(ts) if at_once(needs, each)]
+        if at_once(needs, offer) or not able:
             return False
         self._lessons.moved(ts, what)
         self._on_outgrown(Outgrown(ts.prefix.name, what, getattr(offer, what), has_moved=True))
-        able = [each for each in self.offers_for(ts) if at_once(needs, each)]
         pool = min(able, key=lambda each: getattr(each, what)).pool
         self.say_once(
             ts,
@@ -62,7 +62,8 @@ class Moves:
         for pool in () if needs.places else self._offers.pools:
             its = self._offers.of_pool(pool)
             if getattr(its, what) > limit and at_once(needs, its) and not pool.can_be_asked:
-                return f"Pool {pool.name!r} has more {what}, but gets no jobs. Scale or adapt it."
+                words = f"Pool {pool.name!r} has more {what}, but gets no jobs."
+                return f"{words} Scale or adapt it by itself."
         if what == "walltime":
             value = f'"{math.ceil(4 * limit / 60)}m"' if math.isfinite(limit) else "..."
             return (

@@ -31,6 +31,8 @@ class Needs(NamedTuple):
     """The workers or hosts that it is restricted to."""
     memory: int = 0
     """Bytes of its worker's limit. The user may have given ``MEMORY`` another meaning."""
+    share: int = 0
+    """Bytes that it counts for beside other tasks. Alone, it may fit into less."""
     walltime: float = 0
     """Its pool's must be longer."""
     seconds: float = 0
@@ -43,6 +45,17 @@ class Needs(NamedTuple):
     def is_plain(self) -> bool:
         """Whether Dask can place it by itself."""
         return not (self.resources or any(self[2:]))
+
+    @property
+    def declared(self) -> Needs:
+        return Needs(self.resources, self.places)
+
+    @property
+    def learned(self) -> Needs:
+        return self._replace(resources=(), places=frozenset())
+
+    def memory_in(self, offer: Offer) -> float:
+        return max(self.memory, min(self.share, offer.memory))
 
 
 NOTHING = Needs()
@@ -74,8 +87,8 @@ def at_once(needs: Needs, offer: Offer) -> int:
     if needs.walltime >= offer.walltime:
         return 0
     most: float = 1 if needs.alone else offer.threads
-    if needs.memory:
-        most = min(most, offer.memory / needs.memory)
+    if memory := needs.memory_in(offer):
+        most = min(most, offer.memory / memory)
     for name, amount in needs.resources:
         has = offer.resources.get(name, amount if offer.may_have_more else -math.inf)
         if has < amount or math.isinf(amount):
@@ -87,7 +100,8 @@ def at_once(needs: Needs, offer: Offer) -> int:
 
 def fits_beside(needs: Needs, others: Collection[Needs], offer: Offer, times: int = 1) -> bool:
     """Whether the memory and resources are enough for all, or would be ``times`` over."""
-    if needs.memory and needs.memory + sum(each.memory for each in others) > offer.memory:
+    memory = needs.memory_in(offer)
+    if memory and memory + sum(each.memory_in(offer) for each in others) > offer.memory:
         return False
     for name, amount in needs.resources:
         taken = sum(n for each in others for its_name, n in each.resources if its_name == name)

@@ -47,6 +47,8 @@ PLACING = Feature(
 
 # A worker is sent about this many seconds of short tasks in advance, but at most so many rounds.
 _IN_ADVANCE, _MOST_ROUNDS = 0.2, 8
+# They may turn out to be long, and cannot be taken back. So this many rounds must wait for each.
+_ROUNDS_THAT_WAIT = 100
 _LONGEST_TURN = 0.05
 # Time passes without an event. So each review also looks at this many workers.
 _WORKERS_PER_REVIEW = 20
@@ -179,12 +181,15 @@ class Placement(SchedulerPlugin):
             has_room = all(map(self._parents.runs_no_other, around)) and self.has_time(ws, needs)
             return has_room and all([self.is_secured(each) for each in around])  # noqa: C419
         rounds, seconds = 1, ts.prefix.duration_average
-        if seconds > 0 and not (needs.memory or needs.seconds):  # The worker keeps to resources.
-            rounds = min(1 + int(_IN_ADVANCE / seconds), _MOST_ROUNDS)
+        if seconds > 0 and needs.learned == NOTHING:  # The worker keeps to resources by itself.
+            may_spare = self._lines.length_with(ts) // (_ROUNDS_THAT_WAIT * ws.nthreads)
+            rounds = min(1 + int(_IN_ADVANCE / seconds), 1 + may_spare, _MOST_ROUNDS)
+        # A parent waits for its children, so what was only learned of it must not keep them out.
+        others = [n.declared if self._parents.is_parent(t) else n for t, n in beside.items()]
         return (
             ws not in self._reserved
             and len(beside) - len(ws.long_running & beside.keys()) < rounds * ws.nthreads
-            and fits_beside(needs, beside.values(), offer, rounds)
+            and fits_beside(needs, others, offer, rounds)
             and self.has_time(ws, needs)
         )
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import pickle
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from dask.typing import Key
@@ -15,6 +15,7 @@ from distributed.scheduler import TaskState
 from jobqueue_core.dask_features import Feature
 from jobqueue_core.tasks.lines import Line, Lines
 from jobqueue_core.tasks.needs import NOTHING, Needs
+from jobqueue_core.tasks.offers import Offers
 from jobqueue_core.tasks.parents import Parents
 from jobqueue_core.tasks.placement import Placement
 from jobqueue_core.tasks.scattering import wait_before_scatter
@@ -52,10 +53,16 @@ class QueueWorkload(Workload):
     """It needs `QUEUES`. Tasks that nothing can run do not count."""
 
     def __init__(
-        self, scheduler: Scheduler, lines: Lines, placement: Placement, parents: Parents
+        self,
+        scheduler: Scheduler,
+        lines: Lines,
+        placement: Placement,
+        parents: Parents,
+        offers: Offers,
     ) -> None:
         super().__init__(scheduler)
         self._lines, self._placement, self._parents = lines, placement, parents
+        self._offers = offers
 
     def busy(self) -> bool:
         scheduler = self._scheduler
@@ -109,6 +116,16 @@ class QueueWorkload(Workload):
                 add(needs, 1, _mean_duration([ts]))
             add(NOTHING, len(ws.processing) - len(placed), _mean_duration(ws.processing))
         return load
+
+    def running_in(self, pools: Collection[str]) -> Mapping[Needs, int]:
+        running: Counter[Needs] = Counter()
+        for ws in self._scheduler.workers.values():
+            if ws.processing and self._offers.of_worker(ws).pool in pools:
+                placed = self._placement.placed.get(ws, {})
+                for needs in itertools.islice(placed.values(), ws.nthreads):
+                    running[needs._replace(places=frozenset())] += 1
+                running[NOTHING] += max(0, min(len(ws.processing), ws.nthreads) - len(placed))
+        return running
 
     def fail(self, ts: TaskState, error: Exception, **details: Any) -> None:
         scheduler, cause = self._scheduler, stimulus()

@@ -21,6 +21,7 @@ class Supply(NamedTuple):
     expected: float
     """Fewer than are possible, if its jobs are overdue."""
     adapts: bool = True
+    running: Mapping[Needs, int] = {}
 
 
 @dataclass
@@ -41,14 +42,17 @@ def shares_of(load: Load, pools: Sequence[Supply], target_duration: float) -> di
         is_learned = needs._replace(resources=(), held=False) != NOTHING
         tasks: float = count if is_learned else math.ceil(min(count, seconds / target_duration))
         are_short = tasks < count
+        there = {}
+        for pool in pools:  # A task that runs calls for no job in another pool.
+            there[pool.offer.pool] = running = min(tasks, pool.running.get(needs, 0))
+            tasks -= running
         for pool in _in_order(needs, pools):
-            if tasks <= 0:
-                break
-            share, per_worker = shares[pool.offer.pool], at_once(needs, pool.offer)
-            share.workers += min(tasks / per_worker, pool.possible)
-            share.has_plain_tasks |= needs == NOTHING
-            share.work_waits |= are_short
-            tasks -= min(tasks, pool.expected * per_worker)
+            if (wanted := tasks + there[pool.offer.pool]) > 0:
+                share, per_worker = shares[pool.offer.pool], at_once(needs, pool.offer)
+                share.workers += min(wanted / per_worker, pool.possible)
+                share.has_plain_tasks |= needs == NOTHING
+                share.work_waits |= are_short
+                tasks = min(tasks, max(0, wanted - pool.expected * per_worker))
     return shares
 
 

@@ -100,19 +100,19 @@ class _FollowedTasks(Tasks):
         warn: Callable[[str], None],
         on_outgrown: Callable[[Outgrown], None],
     ) -> None:
-        self._lessons = lessons = Lessons(scheduler)
+        self._lessons = lessons = Lessons(scheduler, offers)
         self._parents = parents = Parents(scheduler)
         lines = Lines(lessons, offers)
         self._placement = placement = Placement(scheduler, lessons, offers, lines, parents)
-        workload = QueueWorkload(scheduler, lines, placement, parents)
+        workload = QueueWorkload(scheduler, lines, placement, parents, offers)
         super().__init__(workload, offers)
         self._moves = moves = Moves(workload, lessons, offers, warn, on_outgrown)
         self._walltimes = Walltimes(scheduler, lessons, offers, parents, moves, warn)
         self._blame = Blame(
             scheduler, lessons, offers, placement, parents, moves, self._walltimes, evidence_of
         )
-        self._hopeless = Hopeless(scheduler, workload, lines, placement, offers, warn)
-        self._useless = Useless(scheduler, workload, lines, placement, offers, warn)
+        self._hopeless = Hopeless(scheduler, workload, lines, placement, parents, offers, warn)
+        self._useless = Useless(scheduler, workload, lines, placement, parents, offers, warn)
 
     async def start(self) -> None:
         await self._offers.install()
@@ -151,4 +151,4 @@ class _FollowedTasks(Tasks):
         is_secured: Callable[[WorkerState], bool],
         restart: Callable[[WorkerState], Awaitable[None]],
     ) -> None:
-        self._placement.is_secured, self._useless.restart = is_secured, restart
+        self._placement.is_secured, self._useless.restart_worker = is_secured, restart

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -68,9 +68,9 @@ class Walltimes:
     def cut_short(
         self, ws: WorkerState, tasks: Sequence[TaskState], offer: Offer, job: JobTime
     ) -> None:
-        moves = self._moves
+        moves, children = self._moves, self._parents.finished_children(tasks)
         for ts in tasks:
-            if ts not in ws.executing or ts.state in _DONE or self._got_further(ts):
+            if ts not in ws.executing or ts.state in _DONE or self._got_further(ts, children):
                 continue
             seconds = ws.executing[ts]
             whole = job.is_whole(seconds + max(0, job.as_of - ws.last_seen))
@@ -84,11 +84,11 @@ class Walltimes:
             elif not moves.go_on(ts, needs, "walltime", offer):
                 moves.say_once(ts, "again", f"{words}, and starts again in a job with more time.")
 
-    def _got_further(self, ts: TaskState) -> bool:
+    def _got_further(self, ts: TaskState, children: Mapping[TaskState, set[Key]]) -> bool:
         """A task that starts tasks may take many jobs, so long as it finds their results again."""
-        before, now = self._children.get(ts, set()), self._parents.finished_children(ts)
+        before, now = self._children.get(ts, set()), children.get(ts, set())
         self._children[ts] = now
-        return before < now
+        return not now <= before
 
     def _count_shuffles(self, leaving: set[str]) -> StopReason | None:
         for barrier in self._shuffles_on(leaving):

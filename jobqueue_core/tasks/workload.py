@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from dask.typing import Key
@@ -14,6 +14,7 @@ from distributed import Scheduler, SchedulerPlugin
 from distributed.core import Status
 from distributed.scheduler import TaskState
 
+from jobqueue_core.tasks.needs import Needs
 from jobqueue_core.tasks.shares import Load
 
 # Dask sends to clients in batches, these seconds apart, and each takes some turns of the loop.
@@ -136,6 +137,10 @@ class Workload(SchedulerPlugin):
     def by_needs(self) -> Load | None:
         """None if that cannot be told."""
         return None
+
+    def running_in(self, pools: Collection[str]) -> Mapping[Needs, int]:
+        """The tasks of that load which already have a thread in these pools."""
+        return {}
 
     def fail(self, ts: TaskState, error: Exception, **details: Any) -> None:
         """Make a task, and all that depend on it, raise ``error``."""

@@ -35,11 +35,13 @@ assert issubclass(dask_jobqueue.local.LocalCluster, JobQueueCluster)
 class Mine(SLURMJob):
     submit_command = "mine"
 
-for use in (Mine, lambda: SLURMCluster(job_cls=Mine), lambda: setattr(SLURMJob, "python", "")):
-    with pytest.raises(jobqueue_core.ConfigError, match="A plugin replaces it"):
-        use()
-with pytest.raises(ImportError):
-    import dask_jobqueue.runner
+with pytest.raises(jobqueue_core.ConfigError, match="cannot be made by itself"):
+    Mine()
+with pytest.raises(jobqueue_core.ConfigError, match="names no scheduler"):
+    JobQueueCluster(cores=1)
+with JobQueueCluster(job_cls=Mine, dashboard_address=None) as cluster:
+    assert "#SBATCH" in cluster.job_script()
+from dask_jobqueue.runner import BaseRunner, Role
 """
 
 
@@ -53,7 +55,7 @@ def run(code, home):
 
 def test_one_call_gives_a_library_our_classes_and_the_defaults_that_it_reads(tmp_path):
     ours = json.loads(run(LIBRARY + SHOW_CONFIG, tmp_path))
-    assert not os.listdir(tmp_path)
+    assert os.listdir(tmp_path) == [".local"]  # The cluster's state, and no config file.
     late = (
         """
 import dask_jobqueue, jobqueue_core, jobqueue_slurm, pytest

@@ -9,7 +9,7 @@ import dask.config
 import pytest
 from distributed import Client
 from distributed.utils import import_term
-from jobqueue_slurm import SLURMCluster
+from jobqueue_slurm import SLURMCluster, SLURMJob
 
 from jobqueue_core import ConfigError, cluster_classes
 from jobqueue_core.options.old_names import RENAMED
@@ -84,7 +84,7 @@ def test_side_by_side_its_defaults_do_not_beat_a_sites(theirs, monkeypatch):
 @pytest.mark.parametrize(
     ("old", "value", "new", "text"),
     [
-        ("extra", ["--lifetime", "1h"], "worker_extra_args", "--lifetime 1h"),
+        ("extra", ["--nthreads", "3"], "worker_extra_args", "--nthreads 3"),
         ("env_extra", ["ml x"], "job_script_prologue", "\nml x\n"),
         ("job_extra", ["--qos=low"], "job_extra_directives", "#SBATCH --qos=low"),
         ("header_skip", ["-N"], "job_directives_skip", "-1\n#SBATCH -n 1"),
@@ -119,15 +119,38 @@ def test_a_directive_in_the_prologue_still_counts():
     assert bench.script.count("#SBATCH -t") == 1
 
 
-def test_job_cls_says_what_replaces_it():
-    class Mine(SLURMCluster):
-        job_cls = object
+def test_what_a_job_class_sets_is_an_option_and_a_method_is_refused(monkeypatch):
+    def commands(kind=SLURMCluster, **options):
+        with kind(**options, **HERE) as cluster:
+            given = cluster._pools[0].template.settings.commands
+            return given.submit_command, given.cancel_command
 
-    for make in (Mine, lambda: SLURMCluster(job_cls=object)):
-        with pytest.raises(ConfigError, match="A plugin replaces it"):
-            make()
-    with pytest.raises(AttributeError, match="submit_command="):
-        SLURMCluster.job_cls.submit_command = "ssh login sbatch"
+    class Mine(SLURMJob):
+        submit_command = "ssh login sbatch"
+
+    class MyCluster(SLURMCluster):
+        job_cls = Mine
+
+    class Parsing(Mine):
+        def _job_id_from_submit_output(self, out):
+            pass
+
+    assert commands() == (None, None)
+    assert commands(job_cls=Mine) == commands(MyCluster) == ("ssh login sbatch", None)
+    assert commands(job_cls=Mine, submit_command="mine")[0] == "mine"
+    with pytest.raises(ConfigError, match=r"_job_id_from_submit_output.* the hook parse_job_id"):
+        commands(job_cls=Parsing)
+    monkeypatch.setattr(SLURMCluster.job_cls, "cancel_command", "scancel --full")
+    assert commands() == (None, "scancel --full")
+
+
+def test_a_leftover_lifetime_gives_way_to_our_drain():
+    flags = ["--lifetime", "30s", "--lifetime-stagger='4 s'", "--nthreads", "3"]
+    bench = Bench("slurm", walltime="1m", worker_extra_args=flags)
+    assert ("--lifetime" in bench.script, bench._template.policy.drain) == (False, True)
+    assert "--nthreads 3" in bench.script
+    restarting = Bench("slurm", walltime="1m", worker_extra_args=[*flags, "--lifetime-restart"])
+    assert "--lifetime 30s" in restarting.script
 
 
 def test_importing_a_plugin_does_not_import_distributed():

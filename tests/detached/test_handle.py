@@ -147,6 +147,15 @@ def test_handles_on_a_running_cluster_share_one_thread(start):
     assert threading.active_count() < threads + 5
 
 
+def test_a_message_that_cannot_be_read_ends_the_connection_and_not_the_cluster(start, caplog):
+    start(name="mine")
+    handle = connect("mine")
+    link.in_background(handle._link._send({"call": "but no id"})).result()
+    wait_until(lambda: handle._link.why_closed)
+    assert "cannot read: KeyError('id')" in caplog.text
+    assert connect("mine").n_workers == 0
+
+
 def test_a_message_of_a_later_release_is_passed_over(start):
     start(name="mine")
     handle = connect("mine")

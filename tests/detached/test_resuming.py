@@ -7,12 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import dask.array
 import numpy
+import psutil
 import pytest
 import queues
-from campaigns import cli, kill_owner, noting, until_it_rests
+from campaigns import cli, kill_owner, noting, until_it_rests, until_status
 from distributed import Client, Variable, WorkerPlugin, fire_and_forget, get_worker
 
 from jobqueue_core import JobFailedError, JobqueueError, connect, make_cluster
+from jobqueue_core.detached.campaign import journal as journal_of
 from jobqueue_core.detached.files import ClusterFiles, Record
 from jobqueue_core.detached.on_this_host import OnThisHost
 from jobqueue_core.testing import wait_until
@@ -26,6 +28,11 @@ def stop_all(state_home):
     for files in ClusterFiles.all():
         OnThisHost(files.name).stop()
     wait_until(lambda: not list(state_home.glob("parked/*")))
+
+
+def rest():
+    os.kill(ClusterFiles.of("mine").read(Record.OWNER)["pid"], signal.SIGTERM)
+    return until_it_rests("mine")
 
 
 def test_everything_carries_over_and_what_cannot_is_named(tmp_path, caplog):
@@ -69,8 +76,7 @@ def test_everything_carries_over_and_what_cannot_is_named(tmp_path, caplog):
         assert (failed.exception() is not None, actor.result() is not None) == (True, True)
         wait_until(lambda: "An actor, such as Actor, cannot be saved" in caplog.text)
         assert "A Variable cannot be saved" in caplog.text
-    os.kill(ClusterFiles.of("mine").read(Record.OWNER)["pid"], signal.SIGTERM)
-    assert "SIGTERM" in until_it_rests("mine")["reason"]
+    assert "SIGTERM" in rest()["reason"]
 
     make_cluster("local", **OPTIONS | {"name": "mien"}).shutdown()
     assert "A new cluster 'mien' is started. You also have 'mine'." in caplog.text
@@ -159,3 +165,58 @@ def test_an_owner_that_is_killed_with_no_campaign_leaves_no_results(state_home):
         wait_until(lambda: list(state_home.glob("parked/*-campaign/*")))
         kill_owner("mine", with_watchdogs=False)
     wait_until(lambda: not list(state_home.glob("parked/*")))
+
+
+def test_results_that_cannot_be_read_just_now_are_kept(tmp_path, monkeypatch):
+    def fail():
+        raise JobFailedError("One of our own errors, from a worker")
+
+    (scratch := tmp_path / "user").mkdir()
+    monkeypatch.setenv("SCRATCH", str(scratch))
+    options = OPTIONS | {"n_workers": 1}
+    with make_cluster("local", **options) as cluster, Client(cluster) as client:
+        client.publish_dataset(failed=(failed := client.submit(fail)))
+        assert failed.exception()
+        source = client.scatter(-3)
+        first = client.submit(abs, source, key="first")
+        client.publish_dataset(kept=client.scatter(5), second=(second := client.submit(str, first)))
+        assert second.result() == "3"
+        del source, first
+    rest()
+    scratch.rename(tmp_path / "away")
+    with pytest.raises(JobqueueError, match="cannot be read just now"):
+        connect("mine")
+    (tmp_path / "away").rename(scratch)
+    with pytest.raises(JobqueueError, match=r"park_limit=0.*Nothing has been deleted"):
+        make_cluster("local", **options, park_limit=0)
+    with make_cluster("local", **options | {"n_workers": 2}) as cluster, Client(cluster) as client:
+        assert client.gather([client.get_dataset("kept"), client.get_dataset("second")]) == [5, "3"]
+        assert "own errors" in str(client.get_dataset("failed").exception())
+        assert client.submit(abs, client.scatter(-3), key="first").result() == 3
+        client.wait_for_workers(2, timeout=60)
+
+
+def test_while_it_cannot_be_saved_the_last_save_keeps_its_files(tmp_path, caplog):
+    def slow(value):
+        wait_until((tmp_path / "open").exists)
+        return value + 1
+
+    def once():
+        return (tmp_path / "open").stat() and 1
+
+    with make_cluster("local", n_workers=1, **OPTIONS) as cluster, Client(cluster) as client:
+        client.publish_dataset(retried=(retried := client.submit(once)))
+        until_status("mine", lambda status: status["failed"] == 1)
+        client.publish_dataset(result=(result := client.submit(slow, client.scatter(1))))
+        files = ClusterFiles.of("mine")
+        wait_until(lambda: journal_of.read(files.journal).results)
+        owner = psutil.Process(files.read(Record.OWNER)["pid"])
+        owner.rlimit(psutil.RLIMIT_FSIZE, (2000, psutil.RLIM_INFINITY))
+        (tmp_path / "open").touch()
+        retried.retry()
+        assert client.gather([result, retried]) == [2, 1]
+        wait_until(lambda: "The campaign cannot be saved" in caplog.text)
+        until_status("mine", lambda status: status["failed"] == 0)
+    kill_owner("mine")
+    with connect("mine") as cluster, Client(cluster) as client:
+        assert client.get_dataset("result").result() == 2

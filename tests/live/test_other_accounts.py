@@ -95,7 +95,7 @@ def test_another_account_gets_nothing_from_any_port(detach, monkeypatch):
             patch.setattr(socket, "gethostname", lambda: "another")  # A handle there relays.
             links.add(cluster.dashboard_link)
         (worker,) = cluster.scheduler_info["workers"].values()
-        links.add(f"http://127.0.0.1:{worker['services']['dashboard']}/status")
+        links.add(f"http://127.0.0.1:{worker['services']['http']}/status")
         for link in links:
             with urllib.request.urlopen(link.replace("/status", "/health")) as page:
                 assert page.read() == b"ok"

@@ -145,3 +145,33 @@ def test_an_ordinary_close(start, state_home, tmp_path):
     left = [path for path in state_home.rglob("*") if path.is_file()]
     assert {path.suffix for path in left if path.parent.name != "reports"} == {".log", ".jsonl"}
     queues.run(f"scancel {stranger}")
+
+
+@pytest.mark.testbed("slurm")
+def test_with_a_full_home_it_works_elsewhere_and_still_cancels_its_jobs(tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    queues.run(f"mount -t tmpfs -o size=4k full {home} && head -c 9000 /dev/zero >{home}/filler")
+    monkeypatch.setenv("XDG_STATE_HOME", str(home))
+    code = f"""
+import os, distributed, jobqueue_core
+places = dict(shared_temp_directory="{tmp_path}/shared", log_directory="{tmp_path}/logs")
+pools = dict(runs=dict(), waits=dict(job_extra_directives="--hold"))
+cluster = jobqueue_core.make_cluster("slurm", n_workers=1, pools=pools, **places)
+print(distributed.Client(cluster).submit(abs, -1).result(), flush=True)
+os.kill(os.getpid(), 9)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout == "1\n", done.stderr
+    wait_until(lambda: queues.count("slurm") == 0 and not queues.keys_under(tmp_path))
+    queues.run(f"umount --lazy {home}")
+
+
+@pytest.mark.testbed("slurm")
+def test_a_log_that_the_user_names_is_live_and_whole(start, tmp_path):
+    mine = tmp_path / "mine.log"
+    directives, epilogue = [f"--output={mine}"], "wait; echo the end"
+    cluster = start(n_workers=1, job_extra_directives=directives, job_script_epilogue=epilogue)
+    wait_until(lambda: mine.exists() and "Start worker" in mine.read_text())
+    cluster.close()
+    assert mine.read_text() == cluster.jobs[0].log_path.read_text()
+    assert mine.read_text().endswith("the end\n")

@@ -2,6 +2,8 @@
 
 import gc
 import os
+import sys
+import time
 
 import dask.config
 import numpy
@@ -104,3 +106,29 @@ def test_a_large_resource_arrives_exactly_and_no_preload_is_left(start, tmp_path
         assert client.submit(abs, -1, resources=resources).result(timeout=60) == 1
     assert f"-1-1-{cluster.jobs[0].id}.py" in cluster.jobs[0].log_path.read_text()
     assert not [*tmp_path.rglob("*.py"), *tmp_path.rglob("*.pyc")]
+
+
+def test_a_python_that_sets_a_long_tmpdir_still_starts_several_workers(start, tmp_path):
+    (long := tmp_path / ("x" * 110)).mkdir()
+    cluster = start(cores=2, n_workers=2, python=f"env TMPDIR={long} {sys.executable}")
+    with Client(cluster) as client:
+        client.wait_for_workers(2)
+        assert set(client.run(os.getenv, "TMPDIR").values()) == {str(long)}
+
+
+def test_an_idle_worker_polls_less_and_is_profiled_again_when_it_works(start):
+    def polling(dask_worker):
+        callbacks = dask_worker.periodic_callbacks
+        return callbacks["profile"].is_running(), callbacks["memory_monitor"].callback_time
+
+    def while_it_works():
+        time.sleep(0.5)
+        return polling(get_worker())
+
+    profiling = "export DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED=True"
+    with Client(start(n_workers=1, memory="1GiB", job_script_prologue=profiling)) as client:
+        wait_until(lambda: list(client.run(polling).values()) == [(False, 1000)])
+        assert client.submit(while_it_works).result() == (True, 100)
+        wait_until(lambda: client.profile()["count"] > 0)
+        nannies = client.run(lambda dask_worker: set(dask_worker.periodic_callbacks), nanny=True)
+        assert list(nannies.values()) == [{"memory_monitor"}]

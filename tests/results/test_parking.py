@@ -330,3 +330,12 @@ def test_three_gibibytes_are_kept_across_a_gap(start, counted):
         give_up_jobs(cluster)
         assert all(future.status == "finished" for future in futures)
         assert (futures[11].result()[-1], counted.runs()) == (11, list(range(12)))
+
+
+def test_a_worker_that_retires_by_its_own_lifetime_keeps_its_results(start, counted):
+    cluster = start(n_workers=1, worker_extra_args="--lifetime 4s --lifetime-restart")
+    with Client(cluster) as client:
+        wait(cheap := client.submit(counted, 1))
+        first = client.run(os.getpid)
+        wait_until(lambda: cluster.scheduler.workers.keys() - first.keys())
+        assert (client.submit(numpy.sum, cheap).result(), counted.runs()) == (1, [1])

@@ -1,6 +1,6 @@
 """TLS is on, and programs that hand around an address or a scheduler file still work."""
 
-import json
+import contextlib
 import os
 import socket
 import subprocess
@@ -74,18 +74,29 @@ def test_whoever_cannot_read_the_keys_gets_none(tmp_path, monkeypatch):
             identify(cluster.scheduler_address)
 
 
-def test_scheduler_files_work_in_this_process_and_the_rest_are_told_how(tmp_path):
+def test_a_scheduler_file_is_enough_for_a_client_or_a_worker_of_any_process(tmp_path):
     files = [str(tmp_path / name) for name in "ab"]
-    with pytest.warns(UserWarning, match="give Client the address that the file holds"):
-        first, second = (start(scheduler_options={"scheduler_file": file}) for file in files)
-    with second:
-        with first:
-            found = [identify(scheduler_file=file) for file in files]
-            assert found == [first.scheduler.id, second.scheduler.id]
-        assert identify(scheduler_file=files[1]) == second.scheduler.id
-        with open(files[1]) as file:
-            assert identify(json.load(file)["address"]) == second.scheduler.id
-    assert dask.config.get("distributed.comm.tls.client.key") is None
+    first, second = (start(scheduler_options={"scheduler_file": file}) for file in files)
+    with first, second, contextlib.ExitStack() as workers:
+        found = [identify(scheduler_file=file) for file in files]
+        assert found == [first.scheduler.id, second.scheduler.id]
+        for words in (["--scheduler-file", files[0]], [first.scheduler_address, "--no-nanny"]):
+            argv = [sys.executable, "-m", "distributed.cli.dask_worker", "--nthreads=1", *words]
+            worker = workers.enter_context(subprocess.Popen(argv, stderr=subprocess.DEVNULL))
+            workers.callback(worker.terminate)
+        code = (  # Dask's own entry points are then loaded before distributed is.
+            "import sys, dask.sizeof, distributed as d; c = d.Client(scheduler_file=sys.argv[1]); "
+            "c.wait_for_workers(2); print(c.submit(sum, c.scatter([1, 2])).result())"
+        )
+        assert subprocess.check_output([sys.executable, "-c", code, files[0]], text=True) == "3\n"
+
+
+def test_certificates_in_the_config_without_an_authority_are_named():
+    with dask.config.set({"distributed.comm.tls.scheduler.cert": "/no/such.pem"}):
+        with pytest.warns(UserWarning, match="no distributed.comm.tls.ca-file"):
+            cluster = start()
+        with cluster:
+            assert identify(cluster.scheduler_address) == cluster.scheduler.id
 
 
 def test_addresses_that_were_written_for_tcp_mean_the_same_places():

@@ -24,7 +24,9 @@ def get(port, path="/health", host="127.0.0.1"):
 def port_of_worker(cluster):
     cluster.wait_for_workers(1)
     (worker,) = cluster.scheduler_info["workers"].values()
-    return worker["services"]["dashboard"]
+    ((name, port),) = worker["services"].items()
+    assert (name == "dashboard") == ("--no-dashboard" not in cluster.job_script())  # No dead link.
+    return port
 
 
 @pytest.fixture

@@ -41,3 +41,16 @@ def test_a_handle_reads_the_answers_of_an_owner_whose_classes_lie_elsewhere():
     ]
     assert "Core-hours" in repr(report)
     assert "<svg" in report._repr_html_()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [{"started_at": "x"}, {"as_of": 1e400}, {"name": None}, {"history": [[0, "x", 0]]}],
+    ids=str,
+)
+def test_a_damaged_report_is_named_and_hides_no_other(state_home, damage):
+    (folder := state_home / "reports").mkdir(parents=True)
+    (folder / "bad.json").write_text(json.dumps(json.loads(STORED[0].read_text()) | damage))
+    shutil.copy(STORED[0], folder)
+    assert "bad.json: ValueError" in CliRunner().invoke(main, ["report", "bad"]).output
+    assert CliRunner().invoke(main, ["report"]).exit_code == 0

@@ -3,11 +3,15 @@
 import os
 import signal
 import time
+from types import SimpleNamespace
 
 import dask.array
 import dask.config
 import pytest
 from distributed import Client, KilledWorker
+
+from jobqueue_core.batch.explain import Evidence
+from jobqueue_core.tasks.deaths import death_of
 
 
 def test_a_task_that_kills_its_workers_is_still_blamed_and_its_neighbours_are_not(start):
@@ -18,6 +22,14 @@ def test_a_task_that_kills_its_workers_is_still_blamed_and_its_neighbours_are_no
         with pytest.raises(KilledWorker):
             client.submit(os._exit, 1).result(60)
         assert client.gather(neighbours) == [None, None]
+
+
+def test_a_worker_that_dask_had_to_kill_did_not_run_out_of_memory():
+    event = {"action": "restart-workers", "workers": ["tls://silent"]}
+    scheduler = SimpleNamespace(get_events=lambda topic: [(0, event)] if topic == "all" else [])
+    for address, of_memory in (("tls://silent", False), ("tls://other", True)):
+        ws = SimpleNamespace(address=address, pid=7, memory_limit=1, metrics={}, versions={})
+        assert death_of(scheduler, ws, Evidence(killed=frozenset({7}))).of_memory is of_memory
 
 
 def test_a_task_that_exceeds_its_memory_says_so(start):

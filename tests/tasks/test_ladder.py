@@ -133,3 +133,14 @@ def test_a_crash_fails_a_task_only_once_it_was_alone():
     shared = Run(offer=Offer("a"), company=Alone.WORKER, deaths=4)
     assert after_crash(NOTHING, shared, allowed_failures=3).alone is Alone.WORKER
     assert after_crash(NOTHING, Run(offer=Offer("a"), deaths=4), allowed_failures=3) is None
+
+
+def test_a_task_that_runs_in_a_dearer_pool_calls_for_no_job_in_a_cheaper_one():
+    small, large = Supply(Offer("small", 1, 1), 9, 9), Supply(Offer("large", 1, 8), 9, 9)
+    shares = shares_of({NOTHING: (3, 1e6)}, [small, large._replace(running={NOTHING: 1})], 5)
+    assert (shares["small"].workers, shares["large"].workers) == (2, 0)
+
+
+def test_tasks_that_were_too_many_for_a_large_worker_may_still_try_a_small_one():
+    needs = Needs(share=8)
+    assert [at_once(needs, Offer("", 4, memory)) for memory in (1, 8, 16)] == [1, 1, 2]

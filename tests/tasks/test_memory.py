@@ -5,7 +5,7 @@ import time
 from collections import Counter
 
 import pytest
-from distributed import Client, KilledWorker, wait
+from distributed import Client, KilledWorker, get_worker, wait, worker_client
 
 from jobqueue_core.testing import wait_until
 
@@ -111,3 +111,54 @@ def test_a_worker_that_is_paused_for_good_is_restarted_and_keeps_its_results(
         assert client.submit(abs, earlier).result() == 0
     assert (simulate.runs(), len(cluster.jobs)) == ({1: 1}, 1)
     assert caplog.text.count("Such workers are restarted") == 1
+
+
+def test_what_a_kind_has_learned_leaves_none_of_it_without_a_pool(start):
+    def run(is_large, *_):
+        if is_large and get_worker().memory_manager.memory_limit < 2**30:
+            raise MemoryError
+        return is_large
+
+    small = {"memory": "400MiB", "resources": {"seat": 1}, "n_workers": 1}
+    cluster = start(pools={"small": small, "large": {"memory": "2GiB"}})
+    cluster.adapt(pool="large", maximum_jobs=1, interval="100ms")
+    with Client(cluster) as client:
+        large = client.map(run, [True] * 3, key=[("run", n) for n in range(3)])
+        assert client.gather(large) == [True] * 3
+        assert not client.submit(run, False, key=("run", 3), resources={"seat": 1}).result(30)
+
+
+def test_a_parent_is_not_blamed_for_its_childs_memory_error(start, simulate):
+    def child():
+        raise MemoryError
+
+    def parent():
+        simulate(1, seconds=0)
+        with worker_client() as client:
+            return client.submit(child).result()
+
+    cluster = start(
+        pools={"small": {"memory": "400MiB", "n_workers": 1}, "large": {"memory": "2GiB"}}
+    )
+    cluster.adapt(pool="large", maximum_jobs=1, interval="100ms")
+    with Client(cluster) as client, pytest.raises(MemoryError):
+        client.submit(parent).result(60)
+    assert simulate.runs() == {1: 1}
+
+
+def test_a_worker_that_is_paused_under_a_waiting_parent_is_restarted(start, tmp_path, monkeypatch):
+    def leak_once():
+        import psutil
+
+        if not (tmp_path / "leaked").exists():
+            (tmp_path / "leaked").touch()
+            sys.kept = b"x" * int(0.86 * 500 * 2**20 - psutil.Process().memory_info().rss)
+            wait_until(lambda: get_worker().status.name == "paused")
+
+    def parent():
+        with worker_client() as client:
+            return client.submit(bool, client.submit(leak_once)).result()
+
+    monkeypatch.setattr("jobqueue_core.tasks.useless._PAUSED_FOR_GOOD", 2)
+    with Client(start(memory="500MiB", n_workers=1)) as client:
+        assert client.submit(parent).result(60) is False

@@ -5,7 +5,7 @@ import time
 
 import dask
 import pytest
-from distributed import Client, Event, WorkerPlugin, get_worker, wait
+from distributed import Client, Event, WorkerPlugin, get_worker, wait, worker_client
 
 from jobqueue_core import ConfigError
 from jobqueue_core.testing import wait_until
@@ -130,3 +130,39 @@ def test_a_plugin_that_fails_in_a_later_job_is_reported(start, caplog):
         cluster.scale(1)
         wait_until(lambda: "licence failed to setup in a job" in caplog.text)
     assert "no seat is free" in caplog.text
+
+
+def test_a_quick_run_of_their_kind_does_not_pile_them_on_one_worker(start):
+    def train(number):
+        Event(f"began {number}").set()
+        return number and Event("go").wait()
+
+    cluster = start(cores=4, processes=1, gpus=1, n_workers=1)
+    with Client(cluster) as client:
+        client.submit(train, 0, resources={"GPU": 1}).result()
+        futures = client.map(train, [1, 2], resources={"GPU": 1})
+        cluster.scale(2)
+        assert all(Event(f"began {number}").wait(60) for number in (1, 2))
+        Event("go").set()
+        wait(futures)
+
+
+def test_one_whose_parent_holds_what_it_needs_is_named(start, caplog):
+    def parent():
+        with worker_client() as client:
+            return client.submit(abs, 1, resources={"GPU": 1}).result()
+
+    cluster = start(gpus=1, n_workers=1)
+    with Client(cluster) as client:
+        future = client.submit(parent, resources={"GPU": 1})
+        wait_until(lambda: "Tasks that have started tasks hold all of that" in caplog.text)
+        cluster.scale(2)
+        assert future.result() == 1
+
+
+def test_one_that_only_an_unseen_prologue_could_serve_is_named(start, caplog):
+    cluster = start(job_script_prologue=["source /dev/null", "sleep 600"])
+    cluster.adapt(maximum_jobs=1, interval="100ms")
+    with Client(cluster) as client:
+        _future = client.submit(abs, 1, resources={"gpu": 1})
+        wait_until(lambda: "No pool is known to have that" in caplog.text)

@@ -7,6 +7,7 @@ import contextlib
 import logging
 import os
 import secrets
+import shlex
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -54,7 +55,7 @@ _BETWEEN_SAVES = 0.5
 _SPENDING_FRACTION, _FASTEST_SPENDING, _SLOWEST_SPENDING = 0.01, 1, 60
 # The journal is written anew when it has grown by this factor, and by at least these bytes.
 _GROWTH, _WORTH_REPLACING = 3, 2**23
-_AFTER_AN_ERROR, _TO_SAVE_A_DATASET = 10, 60
+_AFTER_AN_ERROR, _TO_SAVE_A_DATASET, _BETWEEN_HISTORIES = 10, 60, 600
 
 
 class Campaign:
@@ -73,9 +74,13 @@ class Campaign:
         self._journal, self._thread = Journal(files.journal), SerialExecutor("jobqueue campaign")
         self._graph: Graph | None = None
         self._replace_at: float = 0
-        self._began = self._spending_saved_at = time.monotonic()
+        self._began = self._spending_saved_at = self._history_saved_at = time.monotonic()
         self._told: set[str] = set()
         self._is_frozen = False
+        self._unused: list[str] = []
+        """Files of the store that only the last save still needs."""
+        self.problem = ""
+        """Why the last save failed, if it did."""
 
     # As the cluster starts
 
@@ -91,7 +96,7 @@ class Campaign:
 
     def before_jobs(self, bill: Bill, fleets: Sequence[Fleet]) -> None:
         if report := self._facts.get("report"):
-            bill.go_on_from(report_from_json(report))
+            bill.go_on_from(report_from_json(report | {"history": self._facts["history"]}))
         self._limit_given = bill.limit
         given, in_force = self._facts.get("limit", (bill.limit, bill.limit))
         if given == bill.limit:  # Otherwise the user has changed the option.
@@ -112,11 +117,15 @@ class Campaign:
         )
         self._besides = Besides(scheduler, served.targets, self._cannot_save, self._saved_soon)
         files = await self._thread.run(self._files_in_store)
+        self._facts["starting"] = {call[1]["pool"][0]: repr(call) for call in served.targets()}
         if saved := self._saved:
+            if saved.results and not served.lasting.can_adopt:
+                why = "its results cannot be read with park_limit=0, or with this Dask"
+                raise restoring.refusal(saved, why)
             await self._restore(saved, files)
             self._saved = None
         await self.save()
-        served.lasting.remove(files - served.lasting.files_in_use())
+        self._unused += files - served.lasting.files_in_use()
         self._saving = asyncio.ensure_future(self._save_forever())
 
     async def _restore(self, saved: journal.Saved, files: set[str]) -> None:
@@ -128,7 +137,10 @@ class Campaign:
             loaded = restoring.Restoring(saved)
         except Exception as error:
             raise restoring.refusal(saved, f"it cannot be loaded ({error!r:.300})") from error
+        before, now = saved.facts["starting"], self._facts["starting"]
         for method, keywords in loaded.targets:
+            if any(now[pool] != before.get(pool) for pool in keywords["pool"] if pool in now):
+                continue  # The user has changed n_workers.
             try:
                 getattr(served.cluster, method)(**keywords)
             except ConfigError as error:  # The user has changed the pools.
@@ -147,23 +159,27 @@ class Campaign:
             )
 
     def _files_in_store(self) -> set[str]:
-        folder, options = self._keys.folder, self._served.options
+        folder, store, files = self._keys.folder, self._facts["store"], set()
         try:
-            return set(patiently(lambda: os.listdir(folder)))
+            files = set(patiently(lambda: os.listdir(folder)))
         except OSError as error:
             # A site that purges files takes our folder too, but leaves its own.
-            is_purged = isinstance(error, FileNotFoundError) and any(
-                map(os.path.isdir, folder.parents[:2])
+            is_purged = (
+                isinstance(error, FileNotFoundError)
+                and os.path.isdir(folder.parent)
+                and store.get("mount") in (None, _mount_point_of(folder))
             )
             if self._saved and self._saved.results and not is_purged:
-                words = f"The campaign's results cannot be read just now: {error}."
                 raise JobqueueError(
-                    f"{words} Nothing has been deleted. Try again later."
+                    f"The campaign's results cannot be read just now: {error}. Nothing has been "
+                    "deleted. Try again later. If they are gone for good, run: "
+                    f"mkdir -p -m 700 {shlex.quote(str(folder))}"
                 ) from error
-        with contextlib.suppress(OSError):  # The first write tries again, and tells.
-            if options.park_limit != 0:
-                make_private_folder(folder)
-        return set()
+            with contextlib.suppress(OSError):  # The first write tries again, and tells.
+                if self._served.options.park_limit != 0:
+                    make_private_folder(folder)
+        store["mount"] = _mount_point_of(folder)
+        return files
 
     # While it runs
 
@@ -192,19 +208,25 @@ class Campaign:
             graph, served = self._graph, self._served
             if not graph or self._is_frozen or served.cluster.status.name != "running":
                 return
-            graph.review()
-            unused = served.lasting.take_unused()
-            self.exists |= graph.has_roots or self._besides.has_datasets
-            if not self.exists:
-                graph.start_over()
-            elif (
-                graph.has_changes
-                or self._besides.has_changes
-                or self._spending_is_due()
-                or not self._replace_at
-            ):
-                await self._save_changes(graph)
-            served.lasting.remove(unused)  # Until now, the journal has counted on them.
+            try:
+                self._retry_given_up()
+                graph.review()
+                self._unused += served.lasting.take_unused()
+                self.exists |= graph.has_roots or self._besides.has_datasets
+                has_changes = graph.has_changes or self._besides.has_changes
+                if not self.exists:
+                    graph.start_over()
+                elif has_changes or self._spending_is_due() or not self._replace_at:
+                    await self._save_changes(graph)
+            except Exception as error:  # Not even a bug of ours may end the saving in silence.
+                logging.getLogger("jobqueue").debug("Cannot save", exc_info=error)
+                why = error if isinstance(error, OSError) else repr(error)
+                self.problem = f"The campaign cannot be saved in {self._files.path}: {why}."
+                self._say_once(f"{self.problem} It is tried again.")
+                self._replace_at = 0
+            else:
+                self.problem, unused, self._unused = "", self._unused, []
+                served.lasting.remove(unused)
 
     async def _save_changes(self, graph: Graph) -> None:
         is_whole = self._journal.size >= self._replace_at
@@ -222,30 +244,24 @@ class Campaign:
             await asyncio.sleep(0)
         facts = {
             "store": self._facts["store"],
+            "starting": self._facts["starting"],
             "tally": self._tally.to_save(),
             "path": [sys.executable, sys.path[:]],
         }
         if is_whole or self._spending_is_due():
-            facts |= self._spending(with_history=is_whole)
+            is_due = time.monotonic() - self._history_saved_at >= _BETWEEN_HISTORIES
+            facts |= self._spending(with_history=is_whole or is_due)
         save.index["facts"] = {
             n: v for n, v in facts.items() if is_whole or v != self._facts.get(n)
         }
         self._facts |= facts
-        try:
-            await self._thread.run(self._write, save, is_whole)
-        except OSError as error:
-            self._replace_at = 0
-            self._say_once(
-                f"The campaign cannot be saved in {self._files.path}: {error}. It is tried again."
-            )
-            await asyncio.sleep(_AFTER_AN_ERROR)
-        else:
-            if is_whole:
-                self._replace_at = _GROWTH * self._journal.size + _WORTH_REPLACING
+        await self._thread.run(self._write, save, is_whole)
+        if is_whole:
+            self._replace_at = _GROWTH * self._journal.size + _WORTH_REPLACING
 
     def _write(self, save: Save, is_whole: bool) -> None:
         if not self._is_owner():
-            return
+            raise PermissionError("another process has taken its place")
         if is_whole:
             self._files.write(Record.SAVED_ORDER, self._order)
             self._journal.replace(save)
@@ -267,24 +283,21 @@ class Campaign:
     def _spending(self, *, with_history: bool = True) -> dict[str, Any]:
         self._spending_saved_at, bill = time.monotonic(), self._served.bill
         report = report_as_json(bill.report(self._files.name))
-        report["history"] = report["history"] if with_history else []
-        return {"report": report, "limit": [self._limit_given, bill.limit]}
+        history = report.pop("history")  # It is most of the report.
+        facts = {"report": report, "limit": [self._limit_given, bill.limit]}
+        if with_history:
+            facts["history"], self._history_saved_at = history, time.monotonic()
+        return facts
 
     async def _save_forever(self) -> None:
         while self._graph and not self._is_frozen:
-            await asyncio.sleep(_BETWEEN_SAVES)
-            try:
-                self._retry_given_up()
-                await self.save()
-                for ts, why in self._graph.unstorable():
-                    self._say_once(
-                        f"Published results of {abbreviated(ts.prefix.name)} cannot be saved: "
-                        f"{why}. They are computed again when the campaign resumes."
-                    )
-            except Exception as error:  # A bug of ours must not end the saving in silence.
-                logging.getLogger("jobqueue").debug("Cannot save", exc_info=error)
-                self._say_once(f"The campaign cannot be saved: {error!r}.")
-                self._replace_at = 0
+            await asyncio.sleep(_AFTER_AN_ERROR if self.problem else _BETWEEN_SAVES)
+            await self.save()
+            for ts, why in self._graph.unstorable():
+                self._say_once(
+                    f"Published results of {abbreviated(ts.prefix.name)} cannot be saved: "
+                    f"{why}. They are computed again when the campaign resumes."
+                )
 
     def _retry_given_up(self) -> None:
         """Nobody holds their futures, so a pool that goes on again takes them by itself."""
@@ -312,3 +325,8 @@ def _is_anothers(folder: Path) -> bool:
         return folder.lstat().st_uid != os.getuid()
     except OSError:
         return False
+
+
+def _mount_point_of(folder: Path) -> str:
+    """That of a file system which is not mounted is only a folder of another."""
+    return str(next(filter(os.path.ismount, folder.resolve().parents), ""))

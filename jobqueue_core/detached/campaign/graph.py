@@ -50,6 +50,7 @@ class Graph(SchedulerPlugin):
         self._ended: list[Key] = []
         self._let_go: set[Key] = set()
         """The sources of errors of ``fire_and_forget`` tasks, which may never have been saved."""
+        self._may_have_work = True
         self._shuffles: dict[Key, dict[str, int]] = {}
         self._said: dict[str, set[int]] = {"results": set(), "failed": set(), "detached": set()}
         lasting.follow(self._result_changed)
@@ -67,8 +68,12 @@ class Graph(SchedulerPlugin):
 
     def has_work(self) -> bool:
         """Whether any of its tasks has yet to finish, or only lacked a job."""
-        wanted = (ts for ts in self._wanted_tasks() if ts.state != "memory")
-        return any(ts.state != "erred" or self._only_lacked_a_job(ts) for ts in wanted)
+        if self._may_have_work:
+            left = (ts for ts in self._wanted_tasks() if ts.state != "memory")
+            self._may_have_work = any(
+                t.state != "erred" or self._only_lacked_a_job(t) for t in left
+            )
+        return self._may_have_work
 
     def start_over(self) -> None:
         """The next changes are to say all."""
@@ -135,6 +140,8 @@ class Graph(SchedulerPlugin):
             self._cannot_save(f"An actor, such as {scheduler.tasks[actor].prefix.name},")
 
     def transition(self, key: Key, start: str, finish: str, *args: Any, **details: Any) -> None:
+        if not self._may_have_work and start in ("memory", "erred"):
+            self._may_have_work = bool(self._scheduler.tasks[key].who_wants)
         if finish not in ("memory", "erred", "forgotten") and start != "erred":
             return
         ts = self._scheduler.tasks[key]
@@ -150,7 +157,7 @@ class Graph(SchedulerPlugin):
             is_failure = finish == "erred" and ts.exception_blame is ts
             if is_failure and key not in self._workload.given_up:
                 self._tally.failed(ts, time.time())
-            elif finish == "waiting":
+            elif start == "erred" and (ts.who_wants or key not in self._let_go):
                 self._tally.retried(ts)
         if finish in ("memory", "erred") and self._is_detached(ts):
             self._ended.append(key)
@@ -159,6 +166,7 @@ class Graph(SchedulerPlugin):
         if client == DETACHED or client.startswith(PUBLISHED):
             tasks = [ts for key in keys if (ts := self._scheduler.tasks.get(key))]
             self._roots += tasks
+            self._may_have_work = True
             if client == DETACHED:
                 self._scheduler.client_desires_keys([ts.key for ts in tasks], KEEPER)
                 self._changed.update(tasks)
@@ -187,9 +195,10 @@ class Graph(SchedulerPlugin):
             }
         if ts.state != "erred" or ts.exception_blame is not ts or self._only_lacked_a_job(ts):
             return None
-        text, error = ts.exception_text or "", cloudpickle.dumps(as_plain(ts.exception))
-        if any(module in error for module in _OUR_ERRORS):
-            return {"text": str(cloudpickle.loads(ts.exception)), "class": "JobFailedError"}
+        text = ts.exception_text or ""
+        error: object = ts.exception  # Only one that the owner made is a bare pickle.
+        if isinstance(error, bytes) and any(module in error for module in _OUR_ERRORS):
+            return {"text": str(cloudpickle.loads(error)), "class": "JobFailedError"}
         pickled = cloudpickle.dumps([as_plain(ts.exception), as_plain(ts.traceback)])
         return {"text": text, "pickle": save.attach(pickled)}
 

@@ -15,7 +15,8 @@ In the JSON, a task is known by a number, and a pickle by its position. All keys
 ``forgotten``  The tasks that are gone
 ``shuffles``   By barrier task: the sizes of its files, by name. Or null
 ``parts``      By name: a pickle, or null. ``besides.py`` lists them
-``facts``      By name: ``store``, ``tally``, ``report``, ``path``, ``limit``. The latest holds
+``facts``      By name, of which the latest holds: ``store``, ``tally``, ``report``, its
+               ``history``, ``path``, ``limit``, and the pools' ``starting`` targets
 
 No pickle holds a class of ours. Each result in the store has a keyed hash of its own.
 """

@@ -77,8 +77,8 @@ class Restoring:
             }
             wanted[PUBLISHED + stringify(name)] = [key for key in keys if key in described]
         roots = {key for keys in wanted.values() for key in keys}
-        tasks = self._make_tasks(scheduler, roots)
-        stored = self._stored(tasks, files) if lasting.can_adopt else {}
+        tasks = self._make_tasks(scheduler, roots, files)
+        stored = self._stored(tasks, files)
         needed, failed = self._needed([tasks[key] for key in roots], stored), []
         for ts in tasks.values():
             if ts not in needed:
@@ -105,9 +105,12 @@ class Restoring:
         scheduler.transitions({ts.key: "waiting" for ts in to_run}, stimulus())
         return failed
 
-    def _make_tasks(self, scheduler: Any, roots: Iterable[Key]) -> dict[Key, TaskState]:
+    def _make_tasks(
+        self, scheduler: Any, roots: Iterable[Key], files: Collection[str]
+    ) -> dict[Key, TaskState]:
         tasks: dict[Key, TaskState] = {}
         annotations: dict[str, dict[Key, Any]] = defaultdict(dict)
+        inputs: dict[TaskState, Collection[Key]] = {}
         ahead = list(roots)
         while ahead:
             if (key := ahead.pop()) not in tasks:
@@ -119,20 +122,28 @@ class Restoring:
                 scheduler.generation = max(scheduler.generation, int(ts.priority[1]))
                 for name, value in (notes or {}).items():
                     annotations[name][key] = value
-                ahead += spec.dependencies if spec else ()
-        for ts in tasks.values():
-            for key in ts.run_spec.dependencies if ts.run_spec else ():
+                inputs[ts] = spec.dependencies if spec else ()
+                if self._result_of(key, files):  # Dask may have forgotten what it was made from.
+                    known = [each for each in inputs[ts] if each in self._described]
+                    ts.has_lost_dependencies, inputs[ts] = len(known) < len(inputs[ts]), known
+                ahead += inputs[ts]
+        for ts, keys in inputs.items():
+            for key in keys:
                 ts.add_dependency(tasks[key])
         scheduler._apply_annotations(tasks.values(), annotations)
         if spans := scheduler.extensions.get("spans"):
             spans.observe_tasks(tasks.values(), code=(), span_metadata={})
         return tasks
 
+    def _result_of(self, key: Key, files: Collection[str]) -> Any:
+        result = key in self._described and self._saved.results.get(self._described[key][0])
+        return result if result and result[0] in files else None
+
     def _stored(self, tasks: dict[Key, TaskState], files: Collection[str]) -> dict[TaskState, Any]:
-        saved, stored = self._saved, {}
-        for key, (number, _) in self._described.items():
-            if key in tasks and (result := saved.results.get(number)) and result[0] in files:
-                stored[tasks[key]] = result
+        saved = self._saved
+        stored = {
+            ts: result for key, ts in tasks.items() if (result := self._result_of(key, files))
+        }
         for ts in (ts for ts in tasks.values() if is_barrier(ts.key)):
             names = saved.shuffles.get(self._described[ts.key][0])
             if not names or not all(name in files for name in names):  # It must start again.

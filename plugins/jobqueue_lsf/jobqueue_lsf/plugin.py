@@ -34,6 +34,7 @@ _SETTINGS = {
     "cores": r"\s-n(?:nodes)?\s*(\d\S*)",
     "span": r"\bspan\[|\s-nnodes\s|\s-R\s*\S*\{",
     "reservation": r"\brusage\[[^\]]*\bmem\b|\s-nnodes\s|\s-R\s*\S*\{",
+    "reserved_memory": r"\brusage\[[^\]]*\bmem\s*=\s*(\d+(?:\.\d+)?[A-Za-z]*)",
     "timed_usage": r"\brusage\[[^\]]*\b(?:duration|decay)\b",
     "advance_reservation": Syntax.flag("-U"),
     "exclusive": r"\s-x(?:\s|$)|\s-nnodes\s",
@@ -106,7 +107,8 @@ def build_header(job: JobSpec) -> list[str]:
     slots = _slots(job)
     # On one node, the span is for the slots that we ask for. The user's -n may be meant for many.
     span = requirements.span(slots if job.nodes > 1 else options.ncpus or job.cores, job.nodes)
-    limit = f"-M {resources.limit(memory, slots, job.nodes, options)}" if memory else ""
+    reserved = job.user_settings.get("reserved_memory", "")
+    limit = f"-M {resources.limit(memory, slots, job.nodes, options, reserved)}" if memory else ""
     log = f"{job.log_stem}-{'%I' if job.array_size > 1 else 1}.out"
     project = job.billed_to
     lines = [

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import re
+
 from jobqueue_lsf.site import PER_HOST_SINCE, UNITS, Options, version_of
 
 
-def limit(memory: int, slots: int, nodes: int, options: Options) -> str:
-    """The value of ``-M``. A limit for the job is held against the sum over its hosts."""
-    if options.limit_memory_per == "slot":
-        return _amount(memory, slots, "kb", options)
-    return _amount(memory * nodes, 1, "kb", options)
+def limit(memory: int, slots: int, nodes: int, options: Options, reserved: str) -> str:
+    """The value of ``-M``. LSF refuses one below the amount that the user has ``reserved``."""
+    whole, shares = (memory, slots) if options.limit_memory_per == "slot" else (memory * nodes, 1)
+    if amount := re.fullmatch(r"([\d.]+)([KMGTPE]?)B?", reserved.upper()):
+        unit = UNITS[(amount[2] or options.lsf_units or "m")[0].lower()]
+        whole = max(whole, int(float(amount[1]) * unit) * shares)
+    return _amount(whole, shares, "kb", options)
 
 
 def gpus(count: int, model: str | None, options: Options) -> str:

@@ -266,3 +266,10 @@ class TestConformance(Conformance):
     samples = Samples.load(
         Path(__file__).with_name("samples.json"), outage=seen("submit with mbatchd frozen")
     )
+
+
+@pytest.mark.parametrize(("reserved", "limit"), [("20000", 20000), ("20GB", 20480), ("9", 19074)])
+def test_the_limit_is_never_below_the_users_own_reservation(reserved, limit):
+    own = f'-R "rusage[mem={reserved}]"'
+    header = Bench("lsf", mem=20e9, lsf_units="mb", job_extra_directives=[own]).header
+    assert f"#BSUB -M {limit}" in header
