@@ -256,8 +256,10 @@ class JobqueueCluster(ClusterWithTables):
 
     @property
     def plan(self) -> set[str]:
-        """The same as `requested`."""
-        return self.requested
+        """Those, and made-up names for the workers of jobs that are yet to be submitted."""
+        names = self.requested
+        asked = sum(pool.target * pool.shape.workers for pool in self._pools)
+        return names | {f"planned-{number}" for number in range(asked - len(names))}
 
     @property
     def dashboard_link(self) -> str:

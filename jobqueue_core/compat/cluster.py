@@ -38,9 +38,9 @@ class NamedCluster(JobqueueCluster):
     job_cls: Any = _JobClass()
 
     def __init__(
-        self, n_workers: int | None = None, job_cls: type | None = None, **options: Any
+        self, n_workers: int | None = None, job_cls: type | None = None, *more: Any, **options: Any
     ) -> None:
-        scheduler, options = self._as_options(n_workers, job_cls, **options)
+        scheduler, options = self._as_options(n_workers, job_cls, *more, **options)
         super().__init__(scheduler, **options)
 
     def __new__(cls, *args: Any, **options: Any) -> Any:
@@ -51,8 +51,11 @@ class NamedCluster(JobqueueCluster):
 
     @classmethod
     def _as_options(
-        cls, n_workers: int | None = None, job_cls: type | None = None, **options: Any
+        cls, n_workers: int | None = None, job_cls: type | None = None, *more: Any, **options: Any
     ) -> tuple[str, dict[str, Any]]:
+        if more:
+            words = "takes only n_workers and job_cls by position. Name its other arguments."
+            raise ConfigError(f"{cls.__name__} {words}")
         job_cls = job_cls or cls.job_cls
         if not (scheduler := cls.scheduler_name or scheduler_of(job_cls)):
             raise ConfigError(
@@ -93,5 +96,5 @@ class NamedCluster(JobqueueCluster):
 
     @property
     def workers(self) -> dict[str, JobRecord]:
-        """The live jobs by id, which is what dask-jobqueue kept under this name."""
+        """The live jobs by id. Each record has the names of that job's workers."""
         return {job.id: job for job in self.jobs if not job.state.ended}

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import re
+import sys
+import traceback
 import warnings
 from collections.abc import Mapping
 
@@ -31,7 +33,7 @@ def translate(values: Layer, *, from_config: bool, key_value_directives: bool) -
     for old, new in RENAMED.items():
         if old in values and (given := _rename(values, old, new)).value is not None:
             where = f" (from {given.origin})" if given.origin else ""
-            warnings.warn(f"{old}{where} is now called {new}.", FutureWarning, stacklevel=2)
+            warnings.warn(f"{old}{where} is now called {new}.", FutureWarning, _level_of_caller())
     if directives := values.get("job_extra_directives"):
         lines = _directive_lines(directives.value, key_value=key_value_directives)
         values["job_extra_directives"] = Given(lines, directives.origin)
@@ -120,3 +122,12 @@ def _rename(values: dict[str, Given], old: str, new: str) -> Given:
     if given.value is not None and not (new in values and values[new].value):
         values[new] = given
     return given
+
+
+def _level_of_caller() -> int:
+    """The stack level of the user's line that made the cluster."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1))
+    )
+    is_ours = [module.startswith(("jobqueue_", "functools")) for module in modules]
+    return is_ours.index(False) + 1 if False in is_ours else 1

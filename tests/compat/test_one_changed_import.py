@@ -191,3 +191,16 @@ def test_as_prefect_dask_calls_them():
                 return await client.submit(abs, -3), len(cluster.workers)
 
     assert asyncio.run(session()) == (3, 1)
+
+
+def test_an_old_name_is_reported_at_the_users_line_and_the_plan_holds_at_once():
+    with pytest.warns(FutureWarning, match="job_extra is now called") as caught:
+        cluster = SLURMCluster(job_extra=["--hold"], submit_command="false")
+    with cluster:
+        cluster.scale(jobs=2)
+        assert (len(cluster.plan), caught[0].filename) == (2, __file__)
+
+
+def test_more_arguments_by_position_are_refused_in_words():
+    with pytest.raises(ConfigError, match="Name its other arguments"):
+        SLURMCluster(0, None, None, "tcp")

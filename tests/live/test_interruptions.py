@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -18,6 +19,7 @@ from distributed import Client
 from side_by_side import LONG, mounted, stories_fixture
 
 from jobqueue_core import JobState, make_cluster
+from jobqueue_core.detached.files import ClusterFiles, Record
 from jobqueue_core.testing import wait_until
 
 pytestmark = [pytest.mark.testbed("slurm"), pytest.mark.timeout(900)]
@@ -161,6 +163,14 @@ def a_bad_node(folder):
         client.wait_for_workers(2, LONG)
         assert {job.node for job in cluster.jobs if not job.ended_at} == {"node5"}
         assert " on node4 failed" in said(cluster)
+        # The good node is now full, so a scheduler_job meets the bad one too.
+        with ThreadPoolExecutor() as threads:
+            options = {"name": "unlucky", "queue": "mixed", "scheduler_job": {"memory": "1GiB"}}
+            starting = threads.submit(make_cluster, "slurm", **options)
+            files = ClusterFiles.of("unlucky")
+            wait_until(lambda: (files.read(Record.JOB) or {}).get("excluded") == ["node4"], LONG)
+            cluster.scale(0)
+            starting.result().shutdown()
 
 
 def a_partition_that_is_closed_for_a_while(folder):

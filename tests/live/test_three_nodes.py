@@ -51,7 +51,10 @@ def test_one_job_has_workers_on_three_hosts_and_is_replaced_whole(caplog):
 
 @pytest.mark.parametrize(
     ("launch", "cluster"),
-    [("", 'make_cluster("slurm", in_allocation=True)'), ("srun", "SLURMRunner()")],
+    [
+        ("", 'make_cluster("slurm", in_allocation=True)'),
+        ("srun", 'SLURMRunner(worker_options={"memory_limit": "1 GiB", "nthreads": 1})'),
+    ],
 )
 def test_a_cluster_inside_an_allocation_submits_nothing(tmp_path, launch, cluster):
     (tmp_path / "inside.py").write_text(INSIDE.format(cluster))

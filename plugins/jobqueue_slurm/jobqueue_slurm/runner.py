@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import os
+import shlex
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 from jobqueue_core import JobqueueCluster
+
+# Keywords of Dask's Worker that its command takes too, and that are no options of ours.
+_AS_FLAGS = {"memory_limit", "preload", "lifetime", "lifetime_stagger"}
 
 
 class SLURMRunner(JobqueueCluster):
@@ -27,4 +31,16 @@ class SLURMRunner(JobqueueCluster):
             sys.exit(0)
         options = {**(worker_options or {}), **options}
         options.setdefault("threads_per_worker", options.pop("nthreads", None))
+        flags = [
+            word
+            for name in _AS_FLAGS & options.keys()
+            for value in _each_of(options.pop(name))
+            for word in (f"--{name.replace('_', '-')}", shlex.quote(str(value)))
+        ]
+        if flags:
+            options["worker_extra_args"] = [*_each_of(options.get("worker_extra_args")), *flags]
         super().__init__("slurm", in_allocation=True, **options)
+
+
+def _each_of(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
