@@ -63,6 +63,7 @@ LISTED = [
 # All that the other modules may import.
 PUBLIC_DASK = {
     "distributed.Client",
+    "distributed.NannyPlugin",
     "distributed.Scheduler",
     "distributed.WorkerPlugin",
     "distributed.deploy.adaptive.Adaptive",

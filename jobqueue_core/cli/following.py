@@ -79,7 +79,7 @@ def wait(name: str) -> None:
     problems = list(found.get("errors", ()))
     if _is_busy(found) or "done" not in found:
         problems += [f"{name} is {found['state']}, and not done. {found['reason']}".strip()]
-        problems += filter(None, [_how_to_go_on(name, found)])
+        problems += [f"To go on: {how}"] if (how := _how_to_go_on(name, found)) else []
     if problems:
         raise JobqueueError("\n".join(problems))
 

@@ -176,7 +176,8 @@ class Lifetime:
             self._used_at, self._arrivals = time.monotonic(), figures["arrivals"]
         limit, now = self._served.options.idle_limit, time.time()
         unused = time.monotonic() - max(self._used_at, self._service.last_call)
-        if figures["stopped"] and figures["has_work"] and unused >= _STOPPED_FOR:
+        is_stopped = figures["stopped"] and figures["has_work"]
+        if is_stopped and unused >= min(_STOPPED_FOR, limit.total_seconds()):
             return End(Then.RESTS, figures["stopped"], now, now + _AT_LEISURE)
         if unused >= limit.total_seconds():
             message = f"It had no client and no task for {limit} (idle_limit)."

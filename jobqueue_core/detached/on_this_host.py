@@ -319,7 +319,9 @@ class OnThisHost:
         if self.is_saved():
             changed = ", ".join(comparison.differences(before, asked))
             options = f" It has new options: {changed}." if changed else ""
-            return f"The campaign {self.name!r} is resumed. {self._why_it_ended()}{options}".strip()
+            why = self._why_it_ended()
+            why = why and f" Why it had rested: {why}"
+            return f"The campaign {self.name!r} is resumed.{why}{options}"
         ending = self._how_it_ended()
         others = [each.name for each in ClusterFiles.all() if each.name != self.name]
         if others := [name for name in others if OnThisHost(name)._seems_to_last()]:

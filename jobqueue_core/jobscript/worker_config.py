@@ -43,16 +43,6 @@ _FEWER_WAKE_UPS = {
         "system-monitor": {"interval": "1s"},
     },
 }
-# The user's python may set a $TMPDIR that is too long for the socket of a fork server.
-_SHORT_TMPDIR = """
-import multiprocessing.util, tempfile
-if len(tempfile.gettempdir()) > 70:
-    tempfile.tempdir, own = "/tmp", tempfile.tempdir
-    try:
-        multiprocessing.util.get_temp_dir()
-    finally:
-        tempfile.tempdir = own
-"""
 
 
 def worker_environment(settings: Settings, folder: Path) -> dict[str, str]:
@@ -69,15 +59,9 @@ def worker_environment(settings: Settings, folder: Path) -> dict[str, str]:
     changed = dask.config.merge(
         {"distributed": _FEWER_WAKE_UPS}, changed_settings(_NOT_FOR_WORKERS)
     )
-    ours = changed["distributed"]
-    if settings.script.python:
-        preloads = dask.config.get("distributed.nanny.preload", None) or []
-        ours.setdefault("nanny", {})["preload"] = [*preloads, _SHORT_TMPDIR]
-        arguments = dask.config.get("distributed.nanny.preload-argv", None)
-        if arguments and not isinstance(arguments[0], str):  # One list for each.
-            ours["nanny"]["preload-argv"] = [*arguments, []]
     if settings.job.walltime and not dask.config.get("distributed.worker.lifetime.restart", False):
-        ours.setdefault("worker", {})["lifetime"] = {"duration": None}  # As with --lifetime.
+        # As with --lifetime.
+        changed["distributed"].setdefault("worker", {})["lifetime"] = {"duration": None}
     write_private(folder / WORKER_CONFIG, yaml.safe_dump(changed).encode())
     return {name: str(value) for name, value in values.items() if value is not None}
 

@@ -27,6 +27,7 @@ _PROGRAMS = {
     for name, source in ((PRELOAD, "nanny_preload.py"), (WORKER_LAUNCHER, "worker_launcher.py"))
 }
 _GRACE_TIME = Path(__file__).with_name("grace_time.py").read_text()
+_SHORT_SOCKET = Path(__file__).with_name("short_socket.py").read_text()
 _OVERHEAD = Path(__file__).with_name("overhead.py").read_text()
 
 
@@ -42,6 +43,7 @@ async def prepare_for_workers(
     await add_worker_plugin(scheduler, "jobqueue-grace-time", _GRACE_TIME, "GraceTime")
     await add_worker_plugin(scheduler, "jobqueue-overhead", _OVERHEAD, "LessOverhead")
     await add_nanny_plugin(scheduler, "jobqueue-overhead", _OVERHEAD, "LessInNanny")
+    await add_nanny_plugin(scheduler, "jobqueue-short-socket", _SHORT_SOCKET, "ShortSocket")
     if features.has(VERSION_CHECK):
         check_joining_workers(scheduler, warn)
     if features.has(IMPORT_PATH):

@@ -26,7 +26,8 @@ from jobqueue_core.options.settings import Settings
 ENCRYPTED_PROTOCOLS = ("tls", "wss")
 
 _ROLES = ("ca_file", "cert", "key")
-_IN_CONFIG = ("ca-file", "scheduler.cert", "worker.cert", "client.cert")
+_CERTIFICATES = {role: f"{role}.cert" for role in ("scheduler", "worker", "client")}
+_IN_CONFIG = ("ca-file", *_CERTIFICATES.values())
 _CLIENT_KEYS = "client.json"
 # A node's clock may be behind, and a cluster may run for long.
 _VALID_BEFORE, _VALID_AFTER = datetime.timedelta(days=1), datetime.timedelta(days=3650)
@@ -89,7 +90,7 @@ def _config_has_keys() -> bool:
     missing = [
         name for name in _IN_CONFIG if not dask.config.get(f"distributed.comm.tls.{name}", None)
     ]
-    if missing and "scheduler.cert" not in missing:
+    if missing and _CERTIFICATES["scheduler"] not in missing:
         warnings.warn(
             f"The Dask config has certificates, but no distributed.comm.tls.{missing[0]}. So this "
             "cluster has keys of its own instead.",

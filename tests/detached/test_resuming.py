@@ -220,3 +220,15 @@ def test_while_it_cannot_be_saved_the_last_save_keeps_its_files(tmp_path, caplog
     kill_owner("mine")
     with connect("mine") as cluster, Client(cluster) as client:
         assert client.get_dataset("result").result() == 2
+
+
+def test_tasks_that_the_budget_keeps_from_running_are_not_done():
+    options = OPTIONS | {"max_core_hours": 1e-6, "idle_limit": "3s"}
+    with make_cluster("local", **options) as cluster, Client(cluster) as client:
+        total = dask.delayed(sum)([dask.delayed(abs)(number) for number in range(25)])
+        client.publish_dataset(total=client.compute(total))
+        cluster.adapt(maximum_jobs=1)
+        until_status("mine", lambda status: status["is_spent"])
+    status = until_it_rests("mine")
+    assert (status["done"], status["waiting"], status["failed"]) == (0, 26, 0)
+    assert "max_core_hours" in status["reason"]

@@ -140,6 +140,10 @@ class Graph(SchedulerPlugin):
             self._cannot_save(f"An actor, such as {scheduler.tasks[actor].prefix.name},")
 
     def transition(self, key: Key, start: str, finish: str, *args: Any, **details: Any) -> None:
+        if start == "released":
+            self._tally.passed_over.discard(key)
+        elif finish == "released" and self._scheduler.tasks[key].nbytes < 0:
+            self._tally.passed_over.add(key)
         if not self._may_have_work and start in ("memory", "erred"):
             self._may_have_work = bool(self._scheduler.tasks[key].who_wants)
         if finish not in ("memory", "erred", "forgotten") and start != "erred":

@@ -26,6 +26,8 @@ class Tally:
         self._done, self._failed = earlier.get("done", 0), earlier.get("failed", 0)
         self._errors: list[str] = earlier.get("errors", [])
         self._failing: dict[Key, str] = {}
+        self.passed_over: set[Key] = set()
+        """Those that Dask has released unrun, since all that needed them has failed."""
         self._samples: deque[tuple[float, int]] = deque(maxlen=_RECENT // _BETWEEN_SAMPLES)
 
     def failed(self, ts: TaskState, at: float | None) -> None:
@@ -57,8 +59,8 @@ class Tally:
         running = sum(min(len(ws.processing), ws.nthreads + len(ws.long_running)) for ws in workers)
         waiting = sum(states[name] for name in ("waiting", "queued", "no-worker", "processing"))
         if self._workload.given_up:  # These, and what depends on them, run once there is a job.
-            waiting += states["erred"] - len(self._failing)
-        done = self._done + states["memory"] + states["released"]
+            waiting += states["erred"] - len(self._failing) + len(self.passed_over)
+        done = self._done + states["memory"] + states["released"] - len(self.passed_over)
         newest = list(self._failing.values())[-_ERRORS_KEPT:]
         return {
             "done": done,
