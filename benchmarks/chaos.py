@@ -38,9 +38,17 @@ OPTIONS = {
     "command_timeout": "15s",
     "queue": "low",
     "job_cpu": 16,  # As large as the rival's jobs, so that they wait.
-    "max_core_hours": 3,
+    "max_core_hours": 1.5,
 }
-LONGEST_ROUND, BUDGET_STEP, SECRET = 1200, 4, 1729
+LONGEST_ROUND, BUDGET_STEP, SECRET = 1200, 1.5, 1729
+# Dask bounds these, but they would take an hour or more to fill.
+SHORT_HISTORIES = {
+    "distributed.admin.log-length": 50,
+    "distributed.admin.low-level-log-length": 50,
+    "distributed.admin.system-monitor.log-length": 50,
+    "distributed.diagnostics.computations.max-history": 2,
+    "distributed.scheduler.events-cleanup-delay": "30s",
+}
 # The owner is killed at these fractions of the run.
 KILLS = (0.1, 0.2, 1)
 # The cluster is meant to stop at these, and a user who knows better adapts again.
@@ -73,7 +81,7 @@ class Run:
 
     def connect(self):
         self.cluster = make_cluster("slurm", **OPTIONS)
-        self.client = Client(self.cluster)
+        self.client, self.is_warm = Client(self.cluster), False
 
     def adapt(self):
         for pool, jobs in MOST_JOBS.items():
@@ -91,7 +99,9 @@ class Run:
     def round(self):
         """An array and the scattered value must outlive the jobs that made them."""
         tasks, side = self.random.randint(10, 60), self.random.choice([400, 800, 1200])
-        large = self.random.randrange(3 * tasks)
+        # A new owner starts some of its threads only once it has used each pool.
+        large = self.random.randrange(3 * tasks if self.is_warm else tasks)
+        self.is_warm = True
         squares = [
             dask.delayed(slow_square)(n, self.random.uniform(0.2, 4), n == large)
             for n in range(tasks)
@@ -172,6 +182,7 @@ def main(minutes, seed, leaks, folder):
     os.environ["XDG_STATE_HOME"] = str(folder)
     logging.basicConfig(filename=folder / "log", level="INFO", format="%(asctime)s %(message)s")
     logging.getLogger("distributed").handlers = [logging.FileHandler(folder / "dask.log")]
+    dask.config.set(SHORT_HISTORIES)
     mayhem, run = Mayhem(seed, folder), Run(seed, minutes, leaks)
     mayhem.start()
     try:
@@ -198,7 +209,7 @@ def main(minutes, seed, leaks, folder):
         *run.problems[:5],
         *["an internal error"] * ("Internal error" in log),
         *left,
-        *(f"growing {name}" for name in run.vitals.growing()),
+        *run.vitals.growing(),
     ]
     return f"Seed {seed} failed: {problems}" if problems else 0
 

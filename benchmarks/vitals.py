@@ -5,7 +5,9 @@ import gc
 import os
 import subprocess
 import sys
+import threading
 import time
+from collections import Counter
 from pathlib import Path
 
 import psutil
@@ -21,11 +23,11 @@ def vitals_now():
     ctypes.CDLL(None).malloc_trim(0)
     process, state = psutil.Process(), Path(os.environ["XDG_STATE_HOME"], "jobqueue")
     folders = [*os.walk(state), *os.walk(os.environ.get("SCRATCH", ""))]
-    kept = ("logs", "reports")
+    kept = {"logs", "reports"}
     return {
         "descriptors": process.num_fds(),
-        "threads": process.num_threads(),
-        "files": sum(len(names) for at, _, names in folders if not set(kept) & set(Path(at).parts)),
+        "threads": sorted(thread.name for thread in threading.enumerate()),
+        "files": [n for at, _, names in folders if not kept & set(Path(at).parts) for n in names],
         "MiB": round(process.memory_info().rss / 2**20, 1),
         "blocks": sys.getallocatedblocks(),
     }
@@ -38,16 +40,24 @@ class Vitals:
     def sample(self, figures):
         self.samples.append(figures)
 
+    def least(self, name):
+        """In each third of the samples."""
+        values, count = [each[name] for each in self.samples], len(self.samples)
+        return [min(values[count * n // 3 : count * (n + 1) // 3], key=amount) for n in range(3)]
+
     def by_thirds(self):
-        samples, count = self.samples, len(self.samples)
-        thirds = [samples[count * n // 3 : count * (n + 1) // 3] for n in range(3)]
-        return {
-            name: [min(each[name] for each in third) for third in thirds] for name in samples[0]
-        }
+        return {name: list(map(amount, self.least(name))) for name in self.samples[0]}
 
     def growing(self):
-        thirds = self.by_thirds()
-        return [n for n, most in ALLOWED_GROWTH.items() if thirds[n][2] - thirds[n][1] > most]
+        for name, most in ALLOWED_GROWTH.items():
+            _, before, after = self.least(name)
+            if amount(after) - amount(before) > most:
+                new = list(Counter(after) - Counter(before))[:9] if isinstance(after, list) else ""
+                yield f"growing {name} {new}".strip()
+
+
+def amount(value):
+    return len(value) if isinstance(value, list) else value
 
 
 def queue(*flags):

@@ -23,7 +23,7 @@ PLUGINS = sorted(
 # The modules that may use private or undocumented names of Dask and tornado.
 MAY_USE_PRIVATE_NAMES = {
     ".": ["on_import"],
-    "cluster": ["cluster", "silence", "workers"],
+    "cluster": ["cluster", "histories", "silence", "workers"],
     "costs": ["bill", "meter", "worker_metrics"],
     "detached": [
         "handle",

@@ -12,6 +12,7 @@ from distributed import Scheduler
 from jobqueue_core.batch.explain import Evidence
 from jobqueue_core.cluster import group
 from jobqueue_core.cluster.context import ClusterContext
+from jobqueue_core.cluster.histories import HISTORIES, Histories
 from jobqueue_core.cluster.network import advertised
 from jobqueue_core.cluster.pool import Pool
 from jobqueue_core.cluster.setup import Setup
@@ -61,6 +62,7 @@ class Wiring(contextlib.ExitStack):
         )
         if campaign:
             campaign.before_jobs(setup.bill, [pool.fleet for pool in pools])
+        self._histories = Histories(scheduler) if features.has(HISTORIES) else None
         self.enter_context(self.results)
         self.waiting = Waiting(pools, self.tasks.workload, warn)
 
@@ -95,6 +97,8 @@ class Wiring(contextlib.ExitStack):
         self.tasks.review()
         self.results.review()
         self.waiting.review()
+        if self._histories:
+            self._histories.review()
         self._setup.bill.review(self._name)
 
 

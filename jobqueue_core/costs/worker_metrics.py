@@ -24,6 +24,8 @@ _BYTES_PER_UNIT = 1 if sys.platform == "darwin" else 1024
 _WORTH_SENDING = 1.05
 # Seconds between the looks for programs that tasks have left running, however short the tasks.
 _BETWEEN_LOOKS = 0.05
+# A task that takes fewer seconds is left to the next heartbeat, unless its kind is new.
+_TRIVIAL = 0.02
 # Counting shared pages may take one part in this many of the time.
 _PAUSE_PER_COUNT = 50
 _KINDS_KEPT = 20
@@ -49,6 +51,9 @@ class UsageMetrics(WorkerPlugin):
     def transition(self, key: Any, start: str, finish: str, **details: Any) -> None:
         """The cluster may close before the next heartbeat. This overtakes the task's result."""
         if start not in ("executing", "long-running"):
+            return
+        began = self._worker.state.tasks[key].start_time or 0
+        if time.time() - began < _TRIVIAL and key_split(key) in self._kinds:
             return
         is_due = time.monotonic() > self._looked_at + _BETWEEN_LOOKS
         if is_due or own_peak_memory() > self._peak:
