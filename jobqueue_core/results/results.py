@@ -22,7 +22,7 @@ from jobqueue_core.results.losses import Losses, is_not_about_a_loss
 from jobqueue_core.results.parking import PARKING, Parking
 from jobqueue_core.results.pausing import PAUSING, PausingControl, WorkerControl
 from jobqueue_core.results.serving import Serving
-from jobqueue_core.results.shuffles import SHUFFLING, Shuffles
+from jobqueue_core.results.shuffles import SHUFFLING, Shuffles, StaleInputs
 from jobqueue_core.results.store import Store
 from jobqueue_core.tasks import Tasks
 
@@ -59,10 +59,12 @@ class Results(contextlib.ExitStack):
         self._insurance = self._shuffles = None
         if not off:
             Serving(scheduler, store, parking, losses)
+        if can_shuffle := features.has(SHUFFLING):
+            StaleInputs(scheduler)
         if not off and features.has(INSURING):
             self._insurance = insurance = Insurance(scheduler, store, parking)
             self.callback(insurance.stop)
-            if features.has(SHUFFLING):
+            if can_shuffle:
                 self._shuffles = Shuffles(
                     scheduler, store, parking, insurance.insist, jobs_are_leaving
                 )

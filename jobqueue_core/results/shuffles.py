@@ -16,7 +16,7 @@ from distributed.scheduler import TaskState
 
 from jobqueue_core.dask_features import Feature
 from jobqueue_core.results.in_workers.shuffling import THROUGH_FILES
-from jobqueue_core.results.parking import Parking
+from jobqueue_core.results.parking import Parking, is_barrier
 from jobqueue_core.results.store import Store
 from jobqueue_core.tasks import stimulus
 
@@ -150,20 +150,15 @@ class Shuffles(SchedulerPlugin):
         state.names.append(self._store.new_file(size))
         return state.names[-1]
 
-    def _failed(self, shuffle: str, key: Key, why: tuple[int, str] | None) -> bool:
+    def _failed(self, shuffle: str, key: Key, why: tuple[int, str]) -> bool:
         """Returns whether the task is to run again."""
         barrier, ts = self._barrier(shuffle), self._scheduler.tasks.get(key)
         state = self._begun.get(barrier.key) if barrier else None
         if not (barrier and state and ts and ts.state == "processing"):
             return True  # It has been restarted since.
-        if why and any(each.state == "erred" for each in barrier.dependents):
+        if any(each.state == "erred" for each in barrier.dependents):
             return False  # Dask would not start it again.
-        if why is None:  # Some inputs are from before it changed its way. Dask's own give numbers.
-            stale = [
-                each for each in barrier.dependencies if (each.type == "int") == state.in_files
-            ]
-            self._scheduler.transitions({each.key: "released" for each in stale}, stimulus())
-        elif barrier.state != "memory":
+        if barrier.state != "memory":
             self._store.write_failed(*why)
             if state.in_files:
                 self._leave_to_dask(shuffle, state, self._store.failure)
@@ -198,3 +193,27 @@ class Shuffles(SchedulerPlugin):
         from distributed.shuffle._core import barrier_key
 
         return self._scheduler.tasks.get(barrier_key(shuffle))
+
+
+class StaleInputs(SchedulerPlugin):
+    """Has a barrier's inputs made again if they are from a run that has ended.
+
+    Dask's restart can miss some. And when a barrier is taken off a worker, as a drain does, Dask
+    ends the run but keeps them all, so that the barrier would fail.
+    """
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler: Any = scheduler
+        scheduler.add_plugin(self, name="jobqueue-stale-inputs")
+
+    def transition(self, key: Key, start: str, finish: str, *args: Any, **details: Any) -> None:
+        if finish == "processing" and is_barrier(key):
+            self._scheduler.loop.add_callback(self._check, self._scheduler.tasks[key])
+
+    def _check(self, barrier: Any) -> None:
+        inputs, scheduler = barrier.dependencies, self._scheduler
+        stale = of_dask = {ts for ts in inputs if ts.type == "int"}  # The number of their run.
+        if barrier.state == "processing" and of_dask:
+            if barrier.run_spec.spec.id in scheduler.plugins["shuffle"].active_shuffles:
+                stale = set() if of_dask == inputs else inputs
+            scheduler.transitions({ts.key: "released" for ts in stale}, stimulus())

@@ -51,7 +51,7 @@ def back_after_the_idle_limit(scheduler, folder):
     publish_sum(start(scheduler, "idle", scheduler_job={}, **options), step, 3, 0)
     status = until_it_rests("idle")
     assert (status["done"], jobs_named(scheduler, "idle")) == (4, [])
-    assert queues.processes_with(ClusterFiles.of("idle").path) == []
+    wait_until(lambda: not queues.processes_with(ClusterFiles.of("idle").path))
     (row,) = rows_in_ps("idle")
     assert (row["owner"], row["bytes"] > 0, "idle_limit" in row["reason"]) == (
         "resting",

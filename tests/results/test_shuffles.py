@@ -8,12 +8,13 @@ from types import SimpleNamespace
 import dask.array
 import numpy
 import pytest
-from distributed import Client
+from distributed import Client, SchedulerPlugin
 from hypothesis import given
 from hypothesis import strategies as st
 from parked import failing_writes, files_in, give_up_jobs, kill_jobs
 
 from jobqueue_core import JobFailedError
+from jobqueue_core.results import is_barrier
 from jobqueue_core.results.in_workers.shuffling import ArrayLayout
 from jobqueue_core.testing import wait_until
 
@@ -67,6 +68,26 @@ def test_a_lower_maximum_waits_for_it(start, tmp_path, caplog):
         assert (result.result() == VALUES).all()
         wait_until(lambda: any(job.ended_at for job in cluster.jobs))
     assert (runs(tmp_path), "restarted" in caplog.text) == (SIZE, False)
+
+
+@pytest.mark.parametrize("park_limit", [None, 0])
+def test_a_barrier_that_is_sent_elsewhere_does_not_fail(start, tmp_path, park_limit):
+    """Dask ends a run whenever its barrier is taken off a worker, and keeps the inputs."""
+
+    class Mover(SchedulerPlugin):
+        moves = 0
+
+        def transition(self, key, start, finish, *args, **details):
+            if is_barrier(key) and finish == "processing" and not self.moves:
+                self.moves += 1
+                scheduler.loop.add_callback(scheduler.transitions, {key: "released"}, "moved")
+
+    cluster, mover = start(n_workers=1, park_limit=park_limit), Mover()
+    scheduler = cluster.scheduler
+    scheduler.add_plugin(mover)
+    with Client(cluster):
+        assert (rechunked(tmp_path).compute() == VALUES).all()
+    assert (mover.moves, runs(tmp_path)) == (1, 2 * SIZE)
 
 
 @pytest.mark.parametrize("trouble", ["kill", "deleted file", "full disk"])

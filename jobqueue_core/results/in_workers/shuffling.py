@@ -142,8 +142,7 @@ class FileShuffles:
         of_dask = sum(isinstance(each, int) for each in inputs)
         if of_dask == len(inputs):
             return self._barrier(id, inputs)
-        if of_dask:  # Dask's restart can miss some.
-            self._failed(id, None)
+        if of_dask:  # The owner has them made again.
             raise Reschedule
         return {source: (name, size) for source, name, size in inputs}
 
@@ -176,11 +175,10 @@ class FileShuffles:
             raise _again()
         return ArrayLayout(spec) if hasattr(spec, "old") else FrameLayout(spec)
 
-    def _failed(self, id: str, error: OSError | None) -> Exception:
-        trouble = error and why_of(error)
-        key = get_worker().get_current_task()
+    def _failed(self, id: str, error: OSError) -> Exception:
+        key, trouble = get_worker().get_current_task(), why_of(error)
         runs_again = self._ask_owner("jobqueue_shuffle_failed", shuffle=id, key=key, why=trouble)
-        return error if error and not runs_again else _again()
+        return _again() if runs_again else error
 
 
 def _again() -> Exception:
