@@ -52,9 +52,10 @@ class UsageMetrics(WorkerPlugin):
         """The cluster may close before the next heartbeat. This overtakes the task's result."""
         if start not in ("executing", "long-running"):
             return
-        began = self._worker.state.tasks[key].start_time or 0
-        if time.time() - began < _TRIVIAL and key_split(key) in self._kinds:
-            return
+        for step in self._worker.state.tasks[key].startstops[-1:]:
+            is_trivial = step["action"] == "compute" and step["stop"] - step["start"] < _TRIVIAL
+            if is_trivial and key_split(key) in self._kinds:
+                return
         is_due = time.monotonic() > self._looked_at + _BETWEEN_LOOKS
         if is_due or own_peak_memory() > self._peak:
             before = self._kinds.get(key_split(key), 0)
@@ -66,6 +67,8 @@ class UsageMetrics(WorkerPlugin):
 
     def _peak_of_programs(self) -> int:
         """Forked processes share pages, which must count once. To find that out can take long."""
+        if not _has_children():
+            return 0
         programs, began = list(_descendants(os.getpid())), time.monotonic()
         together = 0
         if len(programs) > 1 and began >= self._next_count:
@@ -107,6 +110,14 @@ def own_peak_memory() -> int:
 
 def _own_and_childrens() -> list[resource.struct_rusage]:
     return [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # It collects none.
+    except (ChildProcessError, AttributeError):  # Without that call, there is no /proc either.
+        return False
+    return True
 
 
 def _descendants(pid: int) -> Iterator[int]:

@@ -6,6 +6,7 @@ lacks one of these names does without.
 
 import contextlib
 import inspect
+import math
 import threading
 import time
 from typing import Any
@@ -17,6 +18,10 @@ from tornado.ioloop import PeriodicCallback
 # Its nanny goes on watching its memory as often as ever.
 _IDLE_AFTER = 2
 _WHILE_IDLE = {"memory_monitor": 1000, "monitor": 5000}
+# A task of fewer seconds ends before the profiler could see it.
+_TOO_SHORT_TO_SAMPLE = 0.001
+# These messages are always small.
+_ROUTINE = ("task-finished", "heartbeat_worker", "steal-response", "add-keys", "keep-alive")
 
 
 class LessOverhead(WorkerPlugin):
@@ -25,6 +30,8 @@ class LessOverhead(WorkerPlugin):
     def setup(self, worker: Any) -> None:
         with contextlib.suppress(AttributeError, KeyError):
             _Polling(worker)
+        with contextlib.suppress(AttributeError, ImportError):
+            _measure_no_routine_messages()
 
     def teardown(self, worker: Any) -> None:
         """A worker that closes by itself waits 2 s for the thread that expects its nanny's word."""
@@ -36,20 +43,38 @@ class LessOverhead(WorkerPlugin):
                     variables["child_stop_q"].put({"op": "stop"})
 
 
+def _measure_no_routine_messages() -> None:
+    """Dask walks through each message, to see if another thread should serialize it."""
+    from distributed.comm import utils
+
+    module: Any = utils
+    measure = module.safe_sizeof
+
+    def safe_sizeof(message: Any, **keywords: Any) -> Any:
+        parts = message if isinstance(message, list) else [message]
+        is_routine = all(isinstance(part, dict) and part.get("op") in _ROUTINE for part in parts)
+        return 0 if is_routine else measure(message, **keywords)
+
+    module.safe_sizeof = safe_sizeof
+
+
 class _Polling:
     """Dask's profiler wakes a worker 100 times a second, even if it has no task to look at."""
 
     def __init__(self, worker: Any) -> None:
         self._worker, callbacks = worker, worker.periodic_callbacks
-        self._busy_at, self._slowed = time.monotonic(), False
+        self._busy_at, self._slowed, self._last_took = time.monotonic(), False, math.inf
         self._usual = {n: callbacks[n].callback_time for n in _WHILE_IDLE if n in callbacks}
         self._profiler, each_second = callbacks.get("profile"), callbacks["find-missing"]
         execute, find_missing = worker.execute, each_second.callback
         self._has_work()  # Before anything is changed, in case Dask lacks a name.
 
-        def wake_and_execute(*args: Any, **keywords: Any) -> Any:
-            self._wake()
-            return execute(*args, **keywords)
+        async def wake_and_execute(*args: Any, **keywords: Any) -> Any:
+            self._wake(profile=self._last_took >= _TOO_SHORT_TO_SAMPLE)  # Or at the next review.
+            event = await execute(*args, **keywords)
+            start, stop = getattr(event, "start", None), getattr(event, "stop", None)
+            self._last_took = stop - start if start and stop else math.inf
+            return event
 
         def review() -> Any:
             self._review()
@@ -69,9 +94,9 @@ class _Polling:
         else:
             self._profiler.stop()
 
-    def _wake(self) -> None:
+    def _wake(self, *, profile: bool = True) -> None:
         self._busy_at = time.monotonic()
-        if self._profiler and not self._profiler.is_running():
+        if profile and self._profiler and not self._profiler.is_running():
             self._profiler.start()
         if self._slowed:
             self._set_intervals(slowed=False)

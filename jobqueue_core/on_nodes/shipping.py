@@ -1,15 +1,25 @@
 """Runs a module of ours in every worker and nanny, present and future.
 
 It travels as text, since a node may lack jobqueue, or have a Python that cannot read our bytecode.
+The bytecode goes with it, because compiling would take a quarter of each worker's start.
 """
 
 from __future__ import annotations
 
 import asyncio
+import marshal
 import pickle
+from importlib.util import MAGIC_NUMBER
 from typing import Any
 
 from distributed import NannyPlugin, Scheduler, WorkerPlugin
+
+_RUN = """exec(
+    __import__("marshal").loads(_bytecode)
+    if __import__("importlib.util").util.MAGIC_NUMBER == _magic
+    else _source,
+    globals(),
+)"""
 
 
 async def run_on_nodes(scheduler: Scheduler, name: str, source: str, **variables: Any) -> None:
@@ -19,7 +29,7 @@ async def run_on_nodes(scheduler: Scheduler, name: str, source: str, **variables
         (WorkerPlugin(), scheduler.register_worker_plugin),
         (NannyPlugin(), scheduler.register_nanny_plugin),
     ):
-        vars(plugin)["source"] = _RunsOnArrival(exec, source, variables)
+        vars(plugin)["source"] = _RunsOnArrival(source, variables, "None")
         registrations.append(register(None, pickle.dumps(plugin), name, idempotent=False))
     await asyncio.gather(*registrations)
 
@@ -34,15 +44,17 @@ async def add_nanny_plugin(scheduler: Scheduler, name: str, source: str, its_cla
 
 
 def _plugin(source: str, its_class: str) -> bytes:
-    code = f"exec(source, globals()) or {its_class}()"
-    return pickle.dumps(_RunsOnArrival(eval, code, {"source": source}))
+    return pickle.dumps(_RunsOnArrival(source, {}, f"{its_class}()"))
 
 
 class _RunsOnArrival:
-    """Source text that is run when it is unpickled."""
+    """Source text that is run when it is unpickled, and then gives the value of an expression."""
 
-    def __init__(self, run: Any, source: str, variables: dict[str, Any]) -> None:
-        self._run, self._source, self._variables = run, source, variables
+    def __init__(self, source: str, variables: dict[str, Any], expression: str) -> None:
+        bytecode = marshal.dumps(compile(source, "<string>", "exec", dont_inherit=True))
+        self._variables = {"__name__": "__main__", **variables}
+        self._variables |= {"_source": source, "_bytecode": bytecode, "_magic": MAGIC_NUMBER}
+        self._expression = expression
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._run, (self._source, {"__name__": "__main__", **self._variables})
+        return eval, (f"{_RUN} or {self._expression}", self._variables)

@@ -16,7 +16,7 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 # Each worker would import these by itself.
@@ -40,13 +40,26 @@ def main() -> None:
     if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
         sys.path[0] = os.getcwd()
     gc.disable()  # Imports make little garbage, and each collection would visit all they made.
-    command: Any = importlib.import_module(name)
+    with _yaml_in_c():
+        command: Any = importlib.import_module(name)
     sys.modules["__main__"], sys.argv = command, [command.__file__, *arguments]
     # It only saves time, so a Python or a Dask that lacks one of these names does without.
     with contextlib.suppress(ImportError, AttributeError):
         _start_fork_server()
     gc.enable()
     command.main()
+
+
+@contextlib.contextmanager
+def _yaml_in_c() -> Iterator[None]:
+    """To parse its defaults in Python would be a sixth of Dask's import."""
+    yaml: Any = importlib.import_module("yaml")
+    usual, loader = yaml.safe_load, getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    yaml.safe_load = functools.partial(yaml.load, Loader=loader)
+    try:
+        yield
+    finally:
+        yaml.safe_load = usual
 
 
 def _start_fork_server() -> None:
@@ -122,7 +135,8 @@ def _read_config_files() -> None:
             return load(path)
 
     dask.config._load_config_file = load_once
-    dask.config.collect()
+    with _yaml_in_c():
+        dask.config.collect()
 
 
 def _open_files() -> set[int]:

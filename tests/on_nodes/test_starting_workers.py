@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 import time
+from types import SimpleNamespace
 
 import dask.config
 import numpy
@@ -11,6 +12,7 @@ import psutil
 import pytest
 from distributed import Client, get_worker
 
+from jobqueue_core.on_nodes import shipping
 from jobqueue_core.testing import wait_until
 
 
@@ -132,3 +134,24 @@ def test_an_idle_worker_polls_less_and_is_profiled_again_when_it_works(start):
         wait_until(lambda: client.profile()["count"] > 0)
         nannies = client.run(lambda dask_worker: set(dask_worker.periodic_callbacks), nanny=True)
         assert list(nannies.values()) == [{"memory_monitor"}]
+
+
+def test_a_long_task_after_trivial_ones_is_profiled(start):
+    def until_profiled():
+        while not get_worker().periodic_callbacks["profile"].is_running():
+            time.sleep(0.05)
+        return True
+
+    profiling = "export DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED=True"
+    with Client(start(n_workers=1, job_script_prologue=profiling)) as client:
+        assert client.gather(client.map(abs, range(20))) == list(range(20))
+        assert client.submit(until_profiled).result(60)
+
+
+def test_another_python_runs_our_plugins_from_their_text(start, monkeypatch):
+    monkeypatch.setattr(shipping, "MAGIC_NUMBER", b"none")
+    monkeypatch.setattr(shipping, "marshal", SimpleNamespace(dumps=lambda code: b"unreadable"))
+    with Client(start(n_workers=1)) as client:
+        client.wait_for_workers(1)
+        (plugins,) = client.run(lambda dask_worker: list(dask_worker.plugins)).values()
+    assert {"jobqueue-store", "jobqueue-usage", "jobqueue-tls"} <= set(plugins)
