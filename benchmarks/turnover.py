@@ -1,4 +1,4 @@
-"""Many clusters in one process: 100 in turn, then five at once. ``soak`` runs it."""
+"""Many clusters in one process: 300 in turn, then five at once. ``soak`` runs it."""
 
 import json
 import os
@@ -12,6 +12,9 @@ from distributed import Client
 from vitals import Vitals, leftovers, vitals_now
 
 from jobqueue_core import make_cluster
+
+# The allocator's arenas take about a hundred clusters to reach their size.
+CLUSTERS = 300
 
 
 def use_a_cluster(number, meet=lambda: None):
@@ -29,14 +32,16 @@ def use_a_cluster(number, meet=lambda: None):
 
 def main():
     vitals, start = Vitals(), time.monotonic()
-    for number in range(100):
+    for number in range(CLUSTERS):
         use_a_cluster(number)
         vitals.sample(vitals_now())
     seconds = round(time.monotonic() - start)
     with ThreadPoolExecutor(5) as threads:
         list(threads.map(use_a_cluster, range(5), [Barrier(5, timeout=180).wait] * 5))
     left = leftovers()
-    print(json.dumps({"clusters": 100, "seconds": seconds, "left": left, **vitals.by_thirds()}))
+    print(
+        json.dumps({"clusters": CLUSTERS, "seconds": seconds, "left": left, **vitals.by_thirds()})
+    )
     problems = [*left, *vitals.growing()]
     return f"The turnover failed: {problems}" if problems else 0
 

@@ -48,3 +48,12 @@ def test_an_earlier_owner_cannot_write_into_a_later_ones(tmp_path):
     first.close()
     second.close()
     assert journal.read(tmp_path / "journal").facts["last"] == 2
+
+
+def test_a_whole_save_with_an_impossible_index_is_named(tmp_path):
+    wrong, writer = save(1), Journal(tmp_path / "journal")
+    wrong.index["tasks"] = [[float("inf"), wrong.attach(b"")]]
+    writer.replace(wrong)
+    writer.close()
+    with pytest.raises(JobqueueError, match="is damaged"):
+        journal.read(tmp_path / "journal")

@@ -41,6 +41,7 @@ from jobqueue_core.host.folder import open_if_only_ours
 
 FORMAT = 1
 _LONGEST_HEADER = 4096
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 _FRAME = re.compile(rb"(\d{1,15}) ([0-9a-f]{64})\n")
 
 
@@ -132,7 +133,7 @@ def read(path: Path) -> Saved:
                 saved.add(save)
             if "store" not in saved.facts:
                 raise ValueError("it has no whole save")
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        except _DAMAGE as error:
             raise JobqueueError(f"The saved campaign {path} is damaged: {error!r:.200}.") from error
     return saved
 
