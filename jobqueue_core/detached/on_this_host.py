@@ -150,6 +150,7 @@ class OnThisHost:
             state, reason = "ending" if self._is_ending() else "starting", job.get("waiting", "")
         else:
             state, reason = "resting" if self.is_saved() else "ended", self._why_it_ended()
+        if state not in ("running", "stopped"):  # The figures are those of an owner that has gone.
             to_do = figures.get("running", 0) + figures.get("waiting", 0)
             figures |= {"jobs": {}, "running": 0, "waiting": to_do, "seconds_left": None}
         own = is_running and "id" in job and f"{job['id']} ({job['state']})"

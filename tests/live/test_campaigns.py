@@ -130,7 +130,10 @@ def a_replacement_keeps_failing(scheduler, folder):
     step = noting(folder)
     publish_sum(start(scheduler, "fails", scheduler_job=job), step, 1, 600)
     (folder / "broken").touch()
+    until_status("fails", lambda status: status.get("running") == 1)
     kill_owner("fails")
+    between = until_status("fails", lambda status: status["state"] != "running")
+    assert (between["running"], between["waiting"], between["jobs"]) == (0, 2, {})
     reason = until_it_rests("fails")["reason"]
     assert ("no further" in reason, "no licence" in reason) == (True, True), reason
     cli("stop", "fails")
