@@ -32,6 +32,10 @@ def is_parked(cluster, future):
     return result is not None and cluster.scheduler.plugins["jobqueue-parking"].has(result)
 
 
+def is_on_a_worker(client, key):
+    return any(client.run(lambda dask_worker: key in dask_worker.data).values())
+
+
 def counting(folder):
     """A task that notes each of its runs."""
 

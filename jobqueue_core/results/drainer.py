@@ -66,8 +66,10 @@ class Drainer:
             if self._insurance:  # Those would be written anyway, so to copy them gains nothing.
                 await self._park(workers, seconds_left, only=self._insurance.is_due)
             await self._hand_over(workers, seconds_left)
+            tried = set().union(*self._at_risk(workers).values())
             could_park_more = await self._park(workers, seconds_left)
-            if not self._at_risk(workers) or not (could_park_more or may_wait()):
+            left = set().union(*self._at_risk(workers).values())  # A task may have ended since.
+            if not left or not (could_park_more or left - tried or may_wait()):
                 return
             await asyncio.sleep(_RETRY_INTERVAL)
 
@@ -96,16 +98,33 @@ class Drainer:
             def workers() -> list[WorkerState]:
                 return [ws for ws in leaving if known.get(ws.address) is ws]
 
+            copies = []
             if not self.others_take_tasks(workers):
                 held = {ws.address: [ts for ts in ws.has_what if not ts.actor] for ws in leaving}
                 parking = asyncio.gather(*(self._parking.park(*each) for each in held.items()))
                 await asyncio.wait([parking], timeout=_TO_SAVE_BEFORE_A_RESTART)
-                for ws in workers():  # Dask would not let the last copy go.
-                    for ts in list(filter(self._parking.has, ws.has_what)):
-                        self._scheduler.remove_replica(ts, ws)
-            return await retire(**message)
+                copies = [
+                    (ts, ws) for ws in workers() for ts in ws.has_what if self._parking.has(ts)
+                ]
+            for ts, ws in copies:  # Dask would not let the last copy go.
+                self._scheduler.remove_replica(ts, ws)
+            try:
+                return await retire(**message)
+            finally:
+                for ts, ws in copies:
+                    if known.get(ws.address) is ws:
+                        self._count_again(ts, ws)
 
         self._scheduler.handlers["retire_workers"] = retire_workers
+
+    def _count_again(self, ts: TaskState, ws: WorkerState) -> None:
+        """The worker has stayed, and would keep a copy that Dask does not know of for ever."""
+        now = self._scheduler.tasks.get(ts.key)
+        if ts.state == "memory" and ts not in ws.has_what:
+            self._scheduler.add_replica(ts, ws)
+        elif now not in ws.has_what and now not in ws.processing:
+            message = {"op": "free-keys", "keys": [ts.key], "stimulus_id": stimulus()}
+            self._scheduler.worker_send(ws.address, message)
 
     def others_take_tasks(self, workers: JobWorkers) -> bool:
         return bool(self._scheduler.running.difference(workers()))

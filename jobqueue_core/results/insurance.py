@@ -127,6 +127,10 @@ class Insurance(SchedulerPlugin):
             return
         self._reviewed_at = now
         self._review_retained(now)
+        while self._parking.given_back:
+            given = self._scheduler.tasks.get(self._parking.given_back.pop())
+            if given and given.state == "memory":
+                self._due[given.key] = now + _AGE
         chosen: dict[str, list[TaskState]] = {}
         rooms = [self._store.room(for_insurance=is_optional) for is_optional in (False, True)]
 

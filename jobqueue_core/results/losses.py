@@ -70,7 +70,10 @@ class Losses(SchedulerPlugin):
             tally.nbytes += sum(ts.get_nbytes() for ts in lost)
 
     def log_event(self, topic: str, msg: Any) -> None:
-        if topic == "all" and isinstance(msg, dict) and msg.get("action") == "remove-worker":
+        action = isinstance(msg, dict) and msg.get("action")
+        if action == "closing-worker" and msg.get("reason") == "scheduler-restart":
+            self.expect(topic, "their worker was restarted.")
+        elif topic == "all" and action == "remove-worker":
             keys = [*msg.get("lost-computed-tasks", ()), *msg.get("lost-scattered-tasks", ())]
             address, lost = msg.get("worker", ""), [self._scheduler.tasks[key] for key in keys]
             if address not in self._expected and self._tasks.is_in_doubt(address):

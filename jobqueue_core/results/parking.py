@@ -21,6 +21,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
+from dask.task_spec import Alias
 from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
 from distributed.core import Status
@@ -72,6 +73,8 @@ class Parking(SchedulerPlugin):
         self._parked_nbytes = 0
         """By Dask's count, as `WorkerState.nbytes` is."""
         self.refused: dict[Key, str] = {}
+        self.given_back: set[Key] = set()
+        """To be written again once there is room. Whoever does that empties it."""
         self.retained: OrderedDict[Key, float] = OrderedDict()
         """With the time at which to see whether each is still needed."""
         self._is_direct = False
@@ -187,6 +190,7 @@ class Parking(SchedulerPlugin):
                 break
             if key in self.retained or not staying.isdisjoint(tasks[key].who_has or ()):
                 self.forget(key)
+                self.given_back.add(key)
         return store.used < used
 
     def forget(self, key: Key) -> None:
@@ -251,6 +255,9 @@ class Parking(SchedulerPlugin):
             ts.waiters = {each for each in ts.dependents if each.state == "waiting"}
             scheduler._add_to_memory(ts, stand_in, next_steps, to_clients, None, ts.type)
             self.count_as_parked(ts)
+            for source in ts.dependencies:
+                if source.state == "released":  # Dask may be about to compute it for another.
+                    next_steps.pop(source.key, None)
             return next_steps, to_clients, {}
 
         scheduler.add_replica, scheduler.remove_replica = add_replica, remove_replica
@@ -282,8 +289,11 @@ class Parking(SchedulerPlugin):
 
 def is_token(ts: TaskState) -> bool:
     """Whether it is a shuffle's barrier or one of its inputs, which stand for data elsewhere."""
-    keys = (ts.key, *(each.key for each in itertools.islice(ts.dependents, 2)))
-    return any(map(is_barrier, keys))
+    return is_barrier(ts.key) or any(
+        # An input that Dask has fused with the steps before it has an alias under its old key.
+        is_token(each) if isinstance(each.run_spec, Alias) else is_barrier(each.key)
+        for each in itertools.islice(ts.dependents, 2)
+    )
 
 
 def is_barrier(key: Key) -> bool:

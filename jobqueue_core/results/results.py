@@ -23,8 +23,9 @@ from jobqueue_core.results.parking import PARKING, Parking
 from jobqueue_core.results.pausing import PAUSING, PausingControl, WorkerControl
 from jobqueue_core.results.serving import Serving
 from jobqueue_core.results.shuffles import SHUFFLING, Shuffles, StaleInputs
+from jobqueue_core.results.sources import KEEPING_SOURCES, Sources
 from jobqueue_core.results.store import Store
-from jobqueue_core.tasks import Tasks
+from jobqueue_core.tasks import Tasks, stimulus
 
 
 class Results(contextlib.ExitStack):
@@ -56,7 +57,7 @@ class Results(contextlib.ExitStack):
         off = "" if self._is_possible else "this version of Dask does not allow parking"
         off = "park_limit=0 turns parking off" if limit == 0 else off
         self.parking = parking = Parking(scheduler, address, store, off)
-        self._insurance = self._shuffles = None
+        self._insurance = self._shuffles = self._sources = None
         if not off:
             Serving(scheduler, store, parking, losses)
         if can_shuffle := features.has(SHUFFLING):
@@ -64,6 +65,8 @@ class Results(contextlib.ExitStack):
         if not off and features.has(INSURING):
             self._insurance = insurance = Insurance(scheduler, store, parking)
             self.callback(insurance.stop)
+            if features.has(KEEPING_SOURCES):
+                self._sources = Sources(scheduler, store, parking, insurance.insist)
             if can_shuffle:
                 self._shuffles = Shuffles(
                     scheduler, store, parking, insurance.insist, jobs_are_leaving
@@ -98,8 +101,12 @@ class Results(contextlib.ExitStack):
         """Call it a few times a second."""
         self._losses.report()
         self._store.review()
+        if self._sources:
+            self._sources.review()
         if self._insurance:
             self._insurance.review()
+        # Dask looks at its queue only after its own events, and ours can free a worker too.
+        self._scheduler.stimulus_queue_slots_maybe_opened(stimulus_id=stimulus())
         with_actors = (ws for ws in self._scheduler.workers.values() if ws.actors)
         calls = sum(ws.metrics.get(ACTOR_CALLS, 0) for ws in with_actors)
         self._workload.arrivals += calls > self._actor_calls

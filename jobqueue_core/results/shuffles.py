@@ -196,24 +196,44 @@ class Shuffles(SchedulerPlugin):
 
 
 class StaleInputs(SchedulerPlugin):
-    """Has a barrier's inputs made again if they are from a run that has ended.
+    """Has a shuffle's barrier and inputs made again if they are from a run that has ended.
 
-    Dask's restart can miss some. And when a barrier is taken off a worker, as a drain does, Dask
-    ends the run but keeps them all, so that the barrier would fail.
+    Dask's restart can miss some. It ends a run with no restart when its barrier is taken off a
+    worker, as a drain does, and when a worker leaves after an output has failed.
     """
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler: Any = scheduler
+        self._passed: set[Key] = set()
+        """The barriers in memory."""
         scheduler.add_plugin(self, name="jobqueue-stale-inputs")
 
     def transition(self, key: Key, start: str, finish: str, *args: Any, **details: Any) -> None:
-        if finish == "processing" and is_barrier(key):
-            self._scheduler.loop.add_callback(self._check, self._scheduler.tasks[key])
+        if is_barrier(key):
+            (self._passed.add if finish == "memory" else self._passed.discard)(key)
+            if finish == "processing":
+                self._scheduler.loop.add_callback(self._check, self._scheduler.tasks[key])
 
-    def _check(self, barrier: Any) -> None:
-        inputs, scheduler = barrier.dependencies, self._scheduler
-        stale = of_dask = {ts for ts in inputs if ts.type == "int"}  # The number of their run.
+    def remove_worker(self, scheduler: Scheduler, worker: str, **details: Any) -> None:
+        """Dask's own plugin has had its turn."""
+        barriers = [scheduler.tasks[key] for key in self._passed]
+        self._release({ts for ts in barriers if _is_of_dask(ts) and not self._is_active(ts)})
+
+    def _check(self, barrier: TaskState) -> None:
+        of_dask = set(filter(_is_of_dask, barrier.dependencies))
         if barrier.state == "processing" and of_dask:
-            if barrier.run_spec.spec.id in scheduler.plugins["shuffle"].active_shuffles:
-                stale = set() if of_dask == inputs else inputs
-            scheduler.transitions({ts.key: "released" for ts in stale}, stimulus())
+            if not self._is_active(barrier):
+                self._release(of_dask)
+            elif of_dask != barrier.dependencies:
+                self._release(barrier.dependencies)
+
+    def _is_active(self, barrier: Any) -> bool:
+        return barrier.run_spec.spec.id in self._scheduler.plugins["shuffle"].active_shuffles
+
+    def _release(self, stale: set[TaskState]) -> None:
+        self._scheduler.transitions({ts.key: "released" for ts in stale}, stimulus())
+
+
+def _is_of_dask(token: TaskState) -> bool:
+    """Dask's own give the number of their run."""
+    return token.type == "int"

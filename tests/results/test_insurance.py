@@ -1,11 +1,15 @@
 """Results that outlive a job which is killed without notice."""
 
 import errno
+import operator
+import threading
+import time
 
 import dask
 import numpy
+import pytest
 from distributed import Client, wait
-from parked import MIB, counting, failing_writes, files_in, is_parked, kill_jobs
+from parked import MIB, counting, failing_writes, files_in, is_on_a_worker, is_parked, kill_jobs
 
 from jobqueue_core.testing import wait_until
 
@@ -81,3 +85,75 @@ def test_a_cheap_result_takes_the_place_of_the_costly_one_that_it_came_from(star
         for value in (1, 2):  # Dask keeps the client that stands for a name.
             client.publish_dataset(mine=(published := client.submit(abs, value)), override=True)
             wait_until(lambda: is_parked(cluster, published))
+
+
+def test_a_retained_result_and_its_released_input_are_needed_together(start):
+    def slow(value):
+        time.sleep(0.2)
+        return value + 1
+
+    cluster = start(n_workers=1)
+    inputs = [dask.delayed(abs)(number) for number in range(12)]
+    costly = [dask.delayed(slow)(each) for each in inputs]
+    with Client(cluster) as client:
+        held = client.compute(costly, optimize_graph=False)
+        wait_until(lambda: all(is_parked(cluster, each) for each in held))
+        wait(cheap := client.map(abs, held))
+        held.clear()
+        wait_until(lambda: len(cluster.scheduler.plugins["jobqueue-parking"].retained) == 12)
+        sums = client.compute(list(map(operator.add, inputs, costly)), optimize_graph=False)
+        wait(sums, timeout=60)
+        assert client.gather(sums) == [2 * n + 1 for n in range(12)]
+        del cheap
+
+
+def test_a_chain_from_scattered_data_outlives_kills_and_then_needs_one_file(start, tmp_path):
+    def step(value):
+        time.sleep(0.03)
+        return value + 1
+
+    cluster = start(n_workers=1, park_directory=tmp_path / "park")
+    with Client(cluster) as client:
+        value, tasks = client.scatter(0), cluster.scheduler.tasks
+        wait_until(lambda: is_parked(cluster, value))
+        keys = [(value := client.submit(step, value)).key for _ in range(100)]
+        for key in (keys[10], keys[40]):
+            wait_until(lambda key=key: getattr(tasks.get(key), "nbytes", -1) >= 0)
+            kill_jobs(cluster)
+        assert value.result(120) == 100
+        wait_until(lambda: list(tasks) == [value.key])
+        wait_until(lambda: len(files_in(tmp_path / "park")) == 1)
+
+
+@pytest.mark.parametrize("ending", ["restart", "cancel"])
+def test_consumed_scattered_data_takes_no_memory_and_goes_with_its_work(start, tmp_path, ending):
+    cluster = start(n_workers=1, park_directory=tmp_path / "park")
+    with Client(cluster) as client:
+        source = client.scatter(numpy.ones(9))
+        key, total = source.key, client.submit(lambda _: threading.Lock(), source)  # Never parked.
+        del source
+        wait_until(lambda: not is_on_a_worker(client, key))
+        assert cluster.scheduler.tasks[key].state == "memory"
+        client.restart() if ending == "restart" else total.cancel()
+        wait_until(lambda: not cluster.scheduler.tasks and not files_in(tmp_path / "park"))
+
+
+def test_insurance_that_was_given_back_is_written_again(start):
+    cluster = start(n_workers=1)
+    with Client(cluster) as client:
+        scattered = client.scatter(5)
+        wait_until(lambda: is_parked(cluster, scattered))
+
+        def give_back(dask_scheduler):
+            return dask_scheduler.plugins["jobqueue-parking"].give_back(1)
+
+        assert client.run_on_scheduler(give_back)
+        wait_until(lambda: is_parked(cluster, scattered))
+
+
+def test_a_restart_is_not_called_a_crash(start, caplog):
+    with Client(start(n_workers=1)) as client:
+        wait(result := client.submit(abs, -1))
+        client.restart_workers(list(client.nthreads()))
+        wait_until(lambda: "Lost " in caplog.text)
+        assert ("worker was restarted" in caplog.text, result.result()) == (True, 1)

@@ -1,14 +1,16 @@
 """P2P shuffles while jobs come and go."""
 
 import errno
+import gc
 import itertools
 import time
+from collections import Counter
 from types import SimpleNamespace
 
 import dask.array
 import numpy
 import pytest
-from distributed import Client, SchedulerPlugin
+from distributed import Client, SchedulerPlugin, futures_of, wait
 from hypothesis import given
 from hypothesis import strategies as st
 from parked import failing_writes, files_in, give_up_jobs, kill_jobs
@@ -88,6 +90,46 @@ def test_a_barrier_that_is_sent_elsewhere_does_not_fail(start, tmp_path, park_li
     with Client(cluster):
         assert (rechunked(tmp_path).compute() == VALUES).all()
     assert (mover.moves, runs(tmp_path)) == (1, 2 * SIZE)
+
+
+def test_the_other_outputs_outlast_a_job_after_one_has_failed(start, tmp_path):
+    def fails_once(block):
+        time.sleep(0.1)
+        if not (tmp_path / "failed").exists():
+            (tmp_path / "failed").touch()
+            raise ValueError
+        return block
+
+    cluster = start(n_workers=1)
+    with Client(cluster):
+        columns = rechunked(tmp_path).map_blocks(fails_once, meta=VALUES[:0, :0]).persist()
+        futures = futures_of(columns)
+        wait_until(lambda: any(each.status == "error" for each in futures))
+        give_up_jobs(cluster)
+        cluster.scale(1)
+        wait(futures, timeout=120)
+        assert Counter(each.status for each in futures) == {"error": 1, "finished": SIZE - 1}
+
+
+def test_one_of_scattered_data_starts_again_without_its_futures(start, tmp_path):
+    def slowly(block):
+        (tmp_path / str(block[0, 0])).touch()
+        time.sleep(0.1)
+        return block
+
+    cluster = start(n_workers=1)
+    with Client(cluster) as client:
+        parts = client.scatter([VALUES[at : at + 1] for at in range(SIZE)])
+        rows = dask.array.concatenate(
+            [dask.array.from_delayed(dask.delayed(slowly)(p), (1, SIZE), int) for p in parts]
+        )
+        result = client.compute(rows.rechunk((SIZE, 1), method="p2p", block_size_limit=1))
+        del parts, rows
+        gc.collect()
+        wait_until(lambda: len(list(tmp_path.glob("[0-9]*"))) > 8)
+        give_up_jobs(cluster)
+        cluster.scale(1)
+        assert (result.result(120) == VALUES).all()
 
 
 @pytest.mark.parametrize("trouble", ["kill", "deleted file", "full disk"])

@@ -1,0 +1,107 @@
+"""Keeps a value that cannot be made again, such as a scattered one, until its products are parked.
+
+Dask forgets such a value once its last dependent has run. If that result were then lost, all that
+rests on it would fail. So a client of ours takes the value over, and only its file is kept.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+from dask.typing import Key
+from distributed.scheduler import TaskState
+
+from jobqueue_core.dask_features import Feature
+from jobqueue_core.results.parking import Parking, cannot_be_made_again, is_token
+from jobqueue_core.results.store import Store
+from jobqueue_core.tasks import stimulus
+
+KEEPING_SOURCES = Feature(
+    "what was made from scattered data may be lost with its job",
+    {"scheduler:_transition": "Patched, to take a value over as Dask would release it."},
+)
+
+_KEEPER = "jobqueue-sources"
+# Seconds between two looks at one, and for one round, and released tasks to follow.
+_BETWEEN_LOOKS, _LONGEST_REVIEW, _MOST_STEPS = 1, 0.005, 5000
+
+
+class Sources:
+    """``insist`` has a result parked."""
+
+    def __init__(
+        self, scheduler: Any, store: Store, parking: Parking, insist: Callable[[Key], None]
+    ) -> None:
+        self._scheduler, self._store = scheduler, store
+        self._parking, self._insist = parking, insist
+        self._kept: OrderedDict[TaskState, float] = OrderedDict()
+        """With the time of the next look."""
+        self._letting_go: set[TaskState] = set()
+        scheduler.client_desires_keys([], _KEEPER)
+        usual = scheduler._transition
+
+        def transition(key: Key, finish: str, stimulus_id: str, **details: Any) -> Any:
+            if finish == "released" and self._keeps(scheduler.tasks.get(key), stimulus_id):
+                return {}, {}, {}
+            return usual(key, finish, stimulus_id, **details)
+
+        scheduler._transition = transition
+
+    def review(self) -> None:
+        now, kept = time.monotonic(), self._kept
+        while (
+            kept and next(iter(kept.values())) <= now and time.monotonic() < now + _LONGEST_REVIEW
+        ):
+            ts, _ = kept.popitem(last=False)
+            is_only_ours = ts.state == "memory" and len(ts.who_wants or ()) == 1
+            if is_only_ours and self._can_be_parked(ts) and self._is_needed(ts):
+                kept[ts] = now + _BETWEEN_LOOKS
+                self._free_memory(ts)
+            elif ts.state != "forgotten":
+                self._letting_go.add(ts)
+        if self._letting_go:
+            self._scheduler.client_releases_keys([ts.key for ts in self._letting_go], _KEEPER)
+            self._letting_go.clear()
+
+    def _keeps(self, ts: TaskState | None, cause: str) -> bool:
+        if not (ts and ts.who_has and cannot_be_made_again(ts) and ts.dependents):
+            return False
+        is_consumed = not (ts.waiters or ts.who_wants or ts.actor or ts in self._letting_go)
+        if not is_consumed or cause.startswith("client-restart") or not self._can_be_parked(ts):
+            return False
+        self._scheduler.client_desires_keys([ts.key], _KEEPER)
+        self._kept[ts] = time.monotonic()
+        self._kept.move_to_end(ts, last=False)  # Soon, since it still takes a worker's memory.
+        return True
+
+    def _can_be_parked(self, ts: TaskState) -> bool:
+        parking, store = self._parking, self._store
+        is_refused = store.failure or ts.key in parking.refused
+        return parking.has_or_will(ts) or (not is_refused and ts.get_nbytes() <= store.room())
+
+    def _is_needed(self, source: TaskState) -> bool:
+        """Only a result in memory counts as safe: Dask forgets the released ones with it."""
+        ahead, seen, is_needed = list(source.dependents), set(), False
+        steps = 0
+        while ahead:
+            if (ts := ahead.pop()) in seen or ts.state == "erred":
+                continue
+            seen.add(ts)
+            if ts.state == "released" and (steps := steps + 1) < _MOST_STEPS:
+                ahead += ts.dependents
+            elif ts.state != "memory" or is_token(ts):
+                return True
+            elif not (ts.actor or self._parking.has(ts)):
+                self._insist(ts.key)
+                is_needed = True
+        return is_needed
+
+    def _free_memory(self, ts: TaskState) -> None:
+        if self._parking.has(ts) and not ts.waiters:
+            for ws in (ts.who_has or set()) - {self._parking.stand_in}:
+                self._scheduler.remove_replica(ts, ws)
+                message = {"op": "free-keys", "keys": [ts.key], "stimulus_id": stimulus()}
+                self._scheduler.worker_send(ws.address, message)
