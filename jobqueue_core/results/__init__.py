@@ -12,7 +12,7 @@ that all pools share. The modules in ``in_workers/`` are sent to the workers as 
 from jobqueue_core.results.departures import Departures
 from jobqueue_core.results.insurance import PUBLISHED, after_wanting
 from jobqueue_core.results.lasting import Lasting, StoreKeys
-from jobqueue_core.results.parking import is_barrier, is_token
+from jobqueue_core.results.parking import is_barrier, tokens_of
 from jobqueue_core.results.results import Results
 
 __all__ = [
@@ -23,5 +23,5 @@ __all__ = [
     "StoreKeys",
     "after_wanting",
     "is_barrier",
-    "is_token",
+    "tokens_of",
 ]

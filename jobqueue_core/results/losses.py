@@ -71,7 +71,7 @@ class Losses(SchedulerPlugin):
 
     def log_event(self, topic: str, msg: Any) -> None:
         action = isinstance(msg, dict) and msg.get("action")
-        if action == "closing-worker" and msg.get("reason") == "scheduler-restart":
+        if action == "closing-worker" and str(msg.get("reason")).startswith("client-restart"):
             self.expect(topic, "their worker was restarted.")
         elif topic == "all" and action == "remove-worker":
             keys = [*msg.get("lost-computed-tasks", ()), *msg.get("lost-scattered-tasks", ())]

@@ -296,6 +296,12 @@ def is_token(ts: TaskState) -> bool:
     )
 
 
+def tokens_of(barrier: TaskState) -> list[TaskState]:
+    """It, its inputs, and the tasks of which those are aliases."""
+    aliases = (ts for ts in barrier.dependencies if isinstance(ts.run_spec, Alias))
+    return [barrier, *barrier.dependencies, *(each for ts in aliases for each in ts.dependencies)]
+
+
 def is_barrier(key: Key) -> bool:
     return isinstance(key, str) and key.startswith("shuffle-barrier-")
 

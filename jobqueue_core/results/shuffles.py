@@ -16,7 +16,7 @@ from distributed.scheduler import TaskState
 
 from jobqueue_core.dask_features import Feature
 from jobqueue_core.results.in_workers.shuffling import THROUGH_FILES
-from jobqueue_core.results.parking import Parking, is_barrier
+from jobqueue_core.results.parking import Parking, is_barrier, tokens_of
 from jobqueue_core.results.store import Store
 from jobqueue_core.tasks import stimulus
 
@@ -184,6 +184,8 @@ class Shuffles(SchedulerPlugin):
             self._parking.forget(barrier.key)  # Or it would be retained.
         self._release_files(state)
         self._p2p._restart_shuffle(shuffle, self._scheduler, stimulus_id=stimulus())
+        missed = [ts for ts in tokens_of(barrier) if ts.state == "memory"] if barrier else []
+        self._scheduler.transitions({ts.key: "released" for ts in missed}, stimulus())
 
     def _release_files(self, shuffle: _Shuffle) -> None:
         while shuffle.names:

@@ -129,6 +129,28 @@ def test_killed_at_random_and_resumed_by_two_at_once(tmp_path, state_home, seed)
     assert (queues.count("local", job_ids), list(state_home.glob("ledger/*"))) == (0, [])
 
 
+def test_a_shuffle_through_files_goes_on_although_an_input_was_cut_short(tmp_path):
+    def reserve_a_file(dask_scheduler):
+        for key in dask_scheduler.plugins["jobqueue-shuffles"].files_by_barrier():
+            return dask_scheduler.handlers["jobqueue_shuffle_file"](key.rpartition("-")[2], 1)
+
+    step, values = noting(tmp_path), numpy.arange(900).reshape(30, 30)
+    rows = dask.array.from_array(values, chunks=(1, 30))
+    rows = rows.map_blocks(lambda row: row + 0 * step(row[0, 0], 0.2), meta=values[:0, :0])
+    with make_cluster("local", **OPTIONS) as cluster, Client(cluster) as client:
+        client.publish_dataset(c=rows.rechunk((30, 1), method="p2p", block_size_limit=1).persist())
+    rest()  # From then on, it runs through files.
+    with connect("mine") as cluster, Client(cluster) as client:
+        cluster.scale(1)
+        wait_until(lambda: step.runs().total() > 8)
+        assert client.run_on_scheduler(reserve_a_file)
+    rest()
+    with connect("mine") as cluster, Client(cluster) as client:
+        assert (client.get_dataset("c").compute() == values).all()
+    assert step.runs().total() <= 33
+    assert "starts again" not in ClusterFiles.of("mine").log.read_text()
+
+
 def test_an_owner_that_has_been_replaced_ends_and_touches_nothing():
     with make_cluster("local", **OPTIONS) as cluster, Client(cluster) as client:
         client.publish_dataset(answer=42)

@@ -155,5 +155,5 @@ def test_a_restart_is_not_called_a_crash(start, caplog):
     with Client(start(n_workers=1)) as client:
         wait(result := client.submit(abs, -1))
         client.restart_workers(list(client.nthreads()))
-        wait_until(lambda: "Lost " in caplog.text)
+        wait_until(lambda: " of results " in caplog.text)
         assert ("worker was restarted" in caplog.text, result.result()) == (True, 1)

@@ -17,7 +17,7 @@ from jobqueue_core.detached.campaign.graph import DETACHED
 from jobqueue_core.detached.campaign.journal import Saved
 from jobqueue_core.detached.files import error_named
 from jobqueue_core.errors import JobqueueError
-from jobqueue_core.results import PUBLISHED, Lasting, is_barrier
+from jobqueue_core.results import PUBLISHED, Lasting, is_barrier, tokens_of
 from jobqueue_core.tasks import stimulus
 
 # By this call cloudpickle rebuilds a function from its bytecode.
@@ -95,8 +95,8 @@ class Restoring:
         for ts in needed:
             if is_barrier(ts.key):
                 sizes = saved.shuffles.get(described[ts.key][0], {})
-                is_used = ts in stored or any(source in stored for source in ts.dependencies)
-                lasting.adopt_shuffle(ts, sizes if is_used else {})
+                is_used = any(token in stored for token in tokens_of(ts))
+                lasting.adopt_shuffle(ts, {n: sizes[n] for n in sizes if is_used and n in files})
         for client, keys in wanted.items():
             scheduler.client_desires_keys(keys, client)
         scheduler.transitions({ts.key: "erred" for ts in failed}, stimulus())
@@ -145,9 +145,10 @@ class Restoring:
             ts: result for key, ts in tasks.items() if (result := self._result_of(key, files))
         }
         for ts in (ts for ts in tasks.values() if is_barrier(ts.key)):
-            names = saved.shuffles.get(self._described[ts.key][0])
-            if not names or not all(name in files for name in names):  # It must start again.
-                for each in (ts, *ts.dependencies):
+            # A killed input leaves a name with no file. If one is needed, its reader will say so.
+            names = saved.shuffles.get(self._described[ts.key][0], ())
+            if not any(name in files for name in names):  # It must start again.
+                for each in tokens_of(ts):
                     stored.pop(each, None)
         return stored
 
