@@ -54,6 +54,7 @@ class Departures:
                 await self._leave_idle(workers)
             else:
                 await self._leave(order, workers)
+            self._tasks.job_ended(key, Cause.INTERRUPTION)  # It may have been killed meanwhile.
 
     async def evict(self, order: Evict) -> None:
         self._tasks.job_ended(order.key, order.cause)

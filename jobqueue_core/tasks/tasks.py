@@ -61,7 +61,7 @@ class Tasks:
         """Of this pool, these workers get no more plain tasks, so that their jobs can go."""
 
     def job_ended(self, key: str, cause: Cause) -> None:
-        """It was not drained."""
+        """The tasks of its workers that ended unasked can now be judged."""
 
     def reach_walltime(self, workers: Sequence[WorkerState]) -> StopReason | None:
         """These are about to go. Returns why no more jobs should follow, if so."""

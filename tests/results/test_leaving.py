@@ -1,10 +1,11 @@
 """What happens at the moment when a worker leaves, or was to leave."""
 
+import math
 import threading
 import time
 
 from distributed import Client, wait
-from parked import counting, files_in, give_up_jobs, is_on_a_worker, is_parked
+from parked import counting, files_in, give_up_jobs, is_on_a_worker, is_parked, kill_jobs
 
 from jobqueue_core.testing import wait_until
 
@@ -54,3 +55,23 @@ def test_queued_tasks_take_the_place_of_those_that_lose_their_input(start, tmp_p
         cluster.scale(1)
         wait(others, timeout=60)
         assert [each.status for each in doomed] == ["cancelled"] * 2
+
+
+def test_the_tasks_of_a_job_that_is_killed_while_it_drains_run_again(start, tmp_path, monkeypatch):
+    def until_told(name):
+        (tmp_path / name).touch()
+        while not (tmp_path / "told").exists():
+            time.sleep(0.05)
+        return name
+
+    monkeypatch.setattr("jobqueue_core.tasks.blame._SETTLED_AFTER", math.inf)
+    cluster = start(n_workers=2)
+    with Client(cluster) as client:
+        client.wait_for_workers(2)
+        futures = client.map(until_told, ["a", "b"])
+        wait_until(lambda: (tmp_path / "a").exists() and (tmp_path / "b").exists())
+        cluster.scale(1)
+        wait_until(lambda: len(cluster.scheduler.running) == 1)
+        kill_jobs(cluster)
+        (tmp_path / "told").touch()
+        assert [each.result(60) for each in futures] == ["a", "b"]
