@@ -8,6 +8,8 @@ import sys
 import threading
 import time
 from collections import Counter
+from functools import reduce
+from operator import and_
 from pathlib import Path
 
 import psutil
@@ -43,7 +45,10 @@ class Vitals:
     def least(self, name):
         """In each third of the samples."""
         values, count = [each[name] for each in self.samples], len(self.samples)
-        return [min(values[count * n // 3 : count * (n + 1) // 3], key=amount) for n in range(3)]
+        thirds = [values[count * n // 3 : count * (n + 1) // 3] for n in range(3)]
+        if name == "files":  # Those that stay. There may be no moment without a live job's.
+            return [[*reduce(and_, map(Counter, third)).elements()] for third in thirds]
+        return [min(third, key=amount) for third in thirds]
 
     def by_thirds(self):
         return {name: list(map(amount, self.least(name))) for name in self.samples[0]}
