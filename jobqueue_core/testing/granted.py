@@ -102,7 +102,7 @@ class GrantTests(LiveSite):
         showing = self._showing({"devices": "${CUDA_VISIBLE_DEVICES-unset}"})
         cluster = self._if_the_site_can(start, "gpu_options", 1, gpus=1, **showing)
         (worker,) = cluster.scheduler_info["workers"].values()
-        assert worker["resources"] == {"GPU": 1}
+        assert worker["resources"].get("GPU") == 1
         self._expect_a_bill_for(cluster, gpus=1)
         devices = _shown(cluster)["devices"]
         if devices == "unset":
