@@ -84,7 +84,7 @@ def test_explain_names_each_source(load_config, monkeypatch):
         ("script slurm --scheduler-options {", 2, "write a mapping"),
         ("start local --jobs 1 --maximum-jobs 2", 2, "either"),
         ("start local --python /no/python", 1, "Set python="),
-        ("logs 12", 1, "No job 12 is on record"),
+        ("logs 12", 1, "No job or cluster 12 is on record"),
         ("new-plugin My-Site", 2, "lower-case"),
         ("new-plugin slurm", 1, "installed already"),
         ("new-plugin acme --directory /", 1, "File exists"),

@@ -118,7 +118,7 @@ def test_a_job_that_cannot_look_at_its_script_goes_on(tmp_path):
 def test_a_users_own_output_file_gets_the_log_too():
     job = Job(job_extra_directives="-o mine.out", job_script_prologue="echo hello")
     job.run()
-    assert str(job.log) in job.stdout
+    assert job.stdout == job.log.read_text()
     assert "hello" in job.stdout
 
 

@@ -35,7 +35,7 @@ def test_each_kind_of_work_grows_only_its_own_pool():
         assert pools_of(cluster) == ["cpu", "gpu"]
         assert sorted(client.run(os.getenv, "CUDA_VISIBLE_DEVICES").values()) == ["0", "1"]
         assert [w["resources"] for w in cluster.scheduler_info["workers"].values()] == [
-            {"GPU": 1}
+            {"GPU": 1, "CORES": 1, "MEMORY": 2**30}
         ] * 2
         del held
         wait_until(lambda: not pools_of(cluster, live=True))

@@ -1,4 +1,4 @@
-jq_signal= jq_workers= jq_warned=
+jq_signal= jq_workers= jq_warned= jq_copier=
 jq_report() { [ -n "$jq_node" ] || touch "$jq_status_files/$jq_key.$1" 2>/dev/null || :; }
 # Each cat goes on where the last one stopped, since they share the open file.
 jq_copy() {
@@ -9,6 +9,7 @@ jq_finish() {
     jq_status=$?
     trap - EXIT
     jq_report "exit.$jq_status.$jq_signal"
+    [ -z "$jq_copier" ] || kill "$jq_copier" 2>/dev/null || :
     jq_copy
     # Some schedulers take these two codes as an order to run the job again.
     case $jq_status in 99 | 100) jq_status=1 ;; esac
@@ -35,7 +36,11 @@ if touch "$jq_log" 2>/dev/null; then exec >>"$jq_log" 2>&1; else jq_copy_log=; f
 if [ -n "$jq_copy_log" ]; then
     exec 7<"$jq_log" 6<"$jq_log"
     # Not a child of this shell, so that a `wait` in the prologue does not wait for it.
-    (trap - EXIT; while sleep 1 && kill -0 $$ 2>/dev/null; do jq_copy; done &)
+    jq_copier=$(
+        trap - EXIT
+        while sleep 1 8>&- 9>&- && kill -0 $$; do jq_copy; done >/dev/null 2>&1 &
+        echo $!
+    )
 fi
 jq_host=$(printf %s "${jq_host:-$(uname -n)}" | tr -cd 'A-Za-z0-9_.-')
 jq_report "start.$(date +%s).$jq_host+$JOBQUEUE_GRANTED"
