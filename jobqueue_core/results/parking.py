@@ -21,7 +21,6 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
-from dask.task_spec import Alias
 from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
 from distributed.core import Status
@@ -291,15 +290,19 @@ def is_token(ts: TaskState) -> bool:
     """Whether it is a shuffle's barrier or one of its inputs, which stand for data elsewhere."""
     return is_barrier(ts.key) or any(
         # An input that Dask has fused with the steps before it has an alias under its old key.
-        is_token(each) if isinstance(each.run_spec, Alias) else is_barrier(each.key)
+        is_token(each) if _is_alias(each) else is_barrier(each.key)
         for each in itertools.islice(ts.dependents, 2)
     )
 
 
 def tokens_of(barrier: TaskState) -> list[TaskState]:
     """It, its inputs, and the tasks of which those are aliases."""
-    aliases = (ts for ts in barrier.dependencies if isinstance(ts.run_spec, Alias))
+    aliases = filter(_is_alias, barrier.dependencies)
     return [barrier, *barrier.dependencies, *(each for ts in aliases for each in ts.dependencies)]
+
+
+def _is_alias(ts: TaskState) -> bool:
+    return type(ts.run_spec).__name__ == "Alias"  # Its module is private.
 
 
 def is_barrier(key: Key) -> bool:
