@@ -110,5 +110,5 @@ def _how_to_go_on(name: str, found: dict[str, Any]) -> str:
     if found.get("is_spent"):
         return f"Raise its budget: jobqueue budget {shlex.quote(name)} CORE_HOURS"
     if found.get("stopped"):
-        return "Mend the cause, and repeat the call that started it. Its options may change."
+        return "Fix the cause, and repeat the call that started it. Its options may change."
     return f"jobqueue resume {shlex.quote(name)}"
