@@ -4,6 +4,7 @@ Its owner is killed a few times at first, and once at the end. The one in betwee
 growth. With ``leak``, that is given something of each kind to keep, and the run must fail for it.
 """
 
+import asyncio
 import contextlib
 import json
 import logging
@@ -15,6 +16,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask
@@ -40,7 +42,7 @@ OPTIONS = {
     "job_cpu": 16,  # As large as the rival's jobs, so that they wait.
     "max_core_hours": 1.5,
 }
-LONGEST_ROUND, BUDGET_STEP, SECRET = 1200, 1.5, 1729
+LONGEST_ROUND, BUDGET_STEP, SECRET, CALLS_AT_ONCE = 1200, 1.5, 1729, 4
 # Dask bounds these, but they would take an hour or more to fill.
 SHORT_HISTORIES = {
     "distributed.admin.log-length": 50,
@@ -64,11 +66,23 @@ def slow_square(number, seconds, is_large):
     return number**2
 
 
+async def pause():
+    await asyncio.sleep(2)
+
+
 def leak(dask_scheduler):
     folder = Path(os.environ["XDG_STATE_HOME"], "jobqueue")
     file = tempfile.NamedTemporaryFile(dir=folder)  # noqa: SIM115
     vars(dask_scheduler).setdefault("leaked", []).append((file, b"x" * 2**20))
     threading.Thread(target=threading.Event().wait, daemon=True).start()
+
+
+def owners_vitals(dask_scheduler, kept):
+    """Without the file of the result that is kept. After a full disk, that is a new one."""
+    vitals, store = vitals_now(), dask_scheduler.plugins["jobqueue-parking"]._store
+    if (place := store.place_of.get(kept)) and place.name in vitals["files"]:
+        vitals["files"].remove(place.name)
+    return vitals
 
 
 class Run:
@@ -82,6 +96,9 @@ class Run:
     def connect(self):
         self.cluster = make_cluster("slurm", **OPTIONS)
         self.client, self.is_warm = Client(self.cluster), False
+        # A client opens one more connection whenever two of its calls first overlap, and keeps it.
+        with ThreadPoolExecutor(CALLS_AT_ONCE) as threads:
+            list(threads.map(self.client.run_on_scheduler, [pause] * CALLS_AT_ONCE))
 
     def adapt(self):
         for pool, jobs in MOST_JOBS.items():
@@ -90,6 +107,7 @@ class Run:
     def work(self):
         self.adapt()
         self.client.publish_dataset(scattered=self.client.scatter(SECRET))
+        self.kept = self.client.get_dataset("scattered").key
         while not status_of("soak")["bytes"]:
             time.sleep(1)
         while self.kills:
@@ -140,7 +158,7 @@ class Run:
             if self.leaks:
                 self.client.run_on_scheduler(leak)
             if len(self.kills) == 1:
-                self.vitals.sample(self.client.run_on_scheduler(vitals_now))
+                self.vitals.sample(self.client.run_on_scheduler(owners_vitals, kept=self.kept))
             time.sleep(3)
         return is_done
 

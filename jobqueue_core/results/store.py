@@ -7,6 +7,7 @@ import contextlib
 import errno
 import itertools
 import math
+import re
 import secrets
 import shutil
 import time
@@ -32,6 +33,8 @@ _INSURANCE_IN_HOME = 2 * 2**30
 _SHARED_FILE_BYTES = 2**22
 # Seconds between two looks at the free space, and after which the disk is said to keep us waiting.
 _BETWEEN_LOOKS, _SLOW_DISK = 10, 40
+# Seconds between two looks for files that a worker wrote after they had been given up.
+_BETWEEN_SWEEPS = 60
 # Seconds for which a disk is not tried after an error, or once it was full, and a quota is kept to.
 _FAILING_FOR, _FULL_FOR, _QUOTA_LASTS = 20, 600, 6 * 3600
 
@@ -87,7 +90,11 @@ class Store:
         self._arriving: dict[Key, Write] = {}
         self._shared_file_of: dict[str, str] = {}
         """By writer, while it is not writing."""
-        self._names = itertools.count(secrets.randbits(48))  # Apart from an earlier owner's.
+        self._first_name = secrets.randbits(48)  # Apart from an earlier owner's.
+        self._names = itertools.count(self._first_name)
+        self._open_prefixes: set[str] = set()
+        self._listings: list[set[str]] = []
+        self._sweep_at = time.monotonic() + _BETWEEN_SWEEPS
         self._disk = SerialExecutor("jobqueue store")
         self._reader = SerialExecutor("jobqueue store reads")
         """Apart, so that no read waits behind thousands of deletions."""
@@ -135,6 +142,16 @@ class Store:
         if time.monotonic() >= self._look_at:
             self._look_at = math.inf
             self._disk.submit(self._look)
+        while self._listings:
+            self._sweep(self._listings.pop())
+
+    def _sweep(self, listed: set[str]) -> None:
+        """An earlier owner's files are left to the campaign, which may yet adopt them."""
+        ours = range(self._first_name, next(self._names))
+        for name in listed - self._files.keys():
+            found = re.fullmatch(r"([rs](\d+))(-\d+)?", name, re.ASCII)
+            if found and int(found[2]) in ours and found[1] not in self._open_prefixes:
+                self.remove_if_unused(name)
 
     def write_failed(self, code: int, words: str) -> None:
         is_full = code in (errno.ENOSPC, errno.EDQUOT)
@@ -152,6 +169,9 @@ class Store:
         with contextlib.suppress(OSError):
             free = shutil.disk_usage(self.folder.parent).free
             self._disk_limit = _SHARE_OF_DISK * (free + self.used)
+            if time.monotonic() >= self._sweep_at:
+                self._sweep_at = time.monotonic() + _BETWEEN_SWEEPS
+                self._listings.append({path.name for path in self.folder.iterdir()})
         self._look_at = time.monotonic() + _BETWEEN_LOOKS
 
     # Results
@@ -167,6 +187,7 @@ class Store:
             shared = self.new_file()
         terms = {"shared": shared, "offset": self._files[shared].size, "room": room}
         write = Write(writer, keys, estimate, terms | {"prefix": f"r{next(self._names)}"})
+        self._open_prefixes.add(write.terms["prefix"])
         self._arriving |= dict.fromkeys(keys, write)
         self.used += estimate
         return write
@@ -174,6 +195,7 @@ class Store:
     def finish(self, write: Write, outcomes: Iterable[tuple[Key, Outcome]] | None) -> list[Key]:
         """Returns the keys that are now stored. None stands for a worker that did not answer."""
         self.used -= write.reserved
+        self._open_prefixes.discard(write.terms["prefix"])
         shared, stored, is_sound = write.terms["shared"], [], outcomes is not None
         for key, (code, *details) in outcomes or ():
             if code == FAILED:

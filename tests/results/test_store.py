@@ -16,6 +16,7 @@ from jobqueue_core.results.in_workers import records
 from jobqueue_core.results.in_workers.records import DamagedError, Files, Patience, unpacked
 from jobqueue_core.results.in_workers.writing import OWN_FILE_FROM, write_results
 from jobqueue_core.results.store import Store
+from jobqueue_core.testing import wait_until
 
 KEYS, WORKERS = st.integers(0, 5), st.sampled_from("ab")
 LIMIT = 4 * OWN_FILE_FROM
@@ -140,3 +141,18 @@ def test_a_file_is_gone_for_good_only_from_a_folder_that_is_there(tmp_path):
         with pytest.raises(OSError, match=r"No such file|folder is missing") as raised:
             Files(str(folder), b"").read("a", 0, 1)
         assert records.is_final(raised.value) == is_final
+
+
+def test_a_late_write_is_removed_and_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.setattr("jobqueue_core.results.store._BETWEEN_SWEEPS", 0)
+    monkeypatch.setattr("jobqueue_core.results.store._BETWEEN_LOOKS", 0)
+    store = Store(tmp_path, None, print, b"secret")
+    given_up, under_way = (store.begin(name, [name], 1, 9) for name in "ab")
+    store.finish(given_up, None)
+    earlier = Store(tmp_path, None, print, b"secret")
+    kept = {store.new_file(), f"{under_way.terms['prefix']}-0", earlier.new_file(), "notes"}
+    for name in {*kept, given_up.terms["shared"], f"{given_up.terms['prefix']}-7"}:
+        (tmp_path / name).touch()
+    wait_until(lambda: store.review() or {path.name for path in tmp_path.iterdir()} == kept)
+    store.close()
+    earlier.close()
