@@ -120,8 +120,8 @@ class Spender:
                 usage.cores_of(job) * max(0, (job.deadline(policy.walltime) or now) - now)
                 for job in table.in_phase(*_LEAVING)
             ),
-            allotted=sum(usage.cores_of(job) * self._seconds_left(job, now) for job in staying),
-            cores_allotted=sum(map(usage.cores_of, staying)),
+            allotted=sum((job.cores or cores) * self._seconds_left(job, now) for job in staying),
+            cores_allotted=sum(job.cores or cores for job in staying),
             cores_running=sum(
                 usage.cores_of(j) for j in running if usage.held_until(j, now) >= now
             ),

@@ -107,8 +107,8 @@ def test_killed_at_random_and_resumed_by_two_at_once(tmp_path, state_home, seed)
     columns = rows.rechunk((30, 1), method="p2p", block_size_limit=1)
     cluster = make_cluster("local", n_workers=1, **OPTIONS)
     with Client(cluster) as client:
-        client.publish_dataset(columns=columns.persist())
         fire_and_forget(client.map(step, range(1000, 1020), seconds=0.1))
+        client.publish_dataset(columns=columns.persist())  # It returns once all is saved.
     job_ids = set()
     for _ in range(3):
         runs = min(step.runs().total() + rng.randrange(20), 50)
