@@ -6,6 +6,7 @@ growth. With ``leak``, that is given something of each kind to keep, and the run
 
 import asyncio
 import contextlib
+import gc
 import json
 import logging
 import os
@@ -138,6 +139,7 @@ class Run:
         self.counts["right" if self.total == right else "wrong"] += 1
         self.counts.update(tasks=tasks, moves=int(large < tasks))
         self.client.unpublish_dataset("total")
+        gc.collect()  # A time-out's traceback holds a future, and so its result's file.
 
     def has_total(self):
         if (status := status_of("soak"))["failed"]:
