@@ -91,7 +91,10 @@ def _is_busy(found: dict[str, Any]) -> bool:
 def _is_over(found: dict[str, Any], waited: float) -> bool:
     if found["state"] in ("resting", "ended"):
         return True
-    is_still = not _is_busy(found) if found["state"] == "running" else not found.get("is_busy")
+    if found["state"] == "running":  # Its last results may not have been saved yet.
+        is_still = not (_is_busy(found) or found.get("has_work"))
+    else:
+        is_still = not found.get("is_busy")
     return found["state"] in ("running", "stopped") and is_still and waited >= _ON_THEIR_WAY
 
 

@@ -322,7 +322,7 @@ class OnThisHost:
             options = f" It has new options: {changed}." if changed else ""
             why = self._why_it_ended()
             why = why and f" Why it had rested: {why}"
-            return f"The campaign {self.name!r} is resumed.{why}{options}"
+            return f"The campaign {self.name!r} is resumed.{options}{why}"
         ending = self._how_it_ended()
         others = [each.name for each in ClusterFiles.all() if each.name != self.name]
         if others := [name for name in others if OnThisHost(name)._seems_to_last()]:

@@ -76,6 +76,7 @@ class Insurance(SchedulerPlugin):
         self._urgent: OrderedDict[Key, float] = OrderedDict()
         """The same, for those that need not age."""
         self._writing: dict[str, asyncio.Future[None]] = {}
+        self._being_written: set[Key] = set()
         self._securing_since: dict[str, float] = {}
         self._reviewed_at = -math.inf
         after_scatter(scheduler, self.insist)
@@ -90,6 +91,11 @@ class Insurance(SchedulerPlugin):
 
     def is_due(self, ts: TaskState) -> bool:
         return ts.key in self._due or ts.key in self._urgent
+
+    def is_writing(self, ts: TaskState) -> bool:
+        """Or about to. It is not while the disk fails, or has no room for it."""
+        is_next = ts.key in self._urgent and not self._store.failure
+        return is_next or ts.key in self._being_written
 
     def is_secured(self, ws: WorkerState) -> bool:
         """Whether what it holds has been written, if that is worth it. If not, that comes next."""
@@ -159,6 +165,7 @@ class Insurance(SchedulerPlugin):
                 else:
                     queue[ts.key] = now
         for address, results in chosen.items():
+            self._being_written.update(ts.key for ts in results)
             self._writing[address] = asyncio.ensure_future(self._write(address, results))
 
     def stop(self) -> None:
@@ -239,6 +246,7 @@ class Insurance(SchedulerPlugin):
             again = await self._parking.write(address, results, self._worth)
         finally:
             del self._writing[address]
+            self._being_written.difference_update(ts.key for ts in results)
         if failure := self._store.failure:
             again = results
             self._store.say_once(f"Results would be lost if their jobs were killed: {failure}.")

@@ -10,6 +10,7 @@ from dask.typing import Key
 from distributed import Scheduler
 from distributed.scheduler import TaskState
 
+from jobqueue_core.results.insurance import Insurance
 from jobqueue_core.results.parking import Parking, is_token
 from jobqueue_core.results.shuffles import Shuffles
 from jobqueue_core.results.store import Place, Store
@@ -26,10 +27,15 @@ class Lasting:
     """A result is described by plain values: its file, offset, size, and Dask's size and type."""
 
     def __init__(
-        self, scheduler: Scheduler, store: Store, parking: Parking, shuffles: Shuffles | None
+        self,
+        scheduler: Scheduler,
+        store: Store,
+        parking: Parking,
+        insurance: Insurance | None,
+        shuffles: Shuffles | None,
     ) -> None:
         self._scheduler, self._store = scheduler, store
-        self._parking, self._shuffles = parking, shuffles
+        self._parking, self._insurance, self._shuffles = parking, insurance, shuffles
 
     @property
     def can_adopt(self) -> bool:
@@ -56,6 +62,9 @@ class Lasting:
 
     def remove(self, names: Collection[str]) -> None:
         self._store.remove(names)
+
+    def is_being_stored(self, ts: TaskState) -> bool:
+        return bool(self._insurance and self._insurance.is_writing(ts))
 
     def describe(self, ts: TaskState) -> list[Any] | None:
         """None if it is not stored, or means nothing without this owner's workers."""

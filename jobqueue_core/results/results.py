@@ -71,7 +71,7 @@ class Results(contextlib.ExitStack):
                 self._shuffles = Shuffles(
                     scheduler, store, parking, insurance.insist, jobs_are_leaving
                 )
-        self.lasting = Lasting(scheduler, store, parking, self._shuffles)
+        self.lasting = Lasting(scheduler, store, parking, self._insurance, self._shuffles)
         control = (PausingControl if features.has(PAUSING) else WorkerControl)(scheduler)
         self.drainer = Drainer(scheduler, control, self.parking, self._insurance, losses)
         if not off:

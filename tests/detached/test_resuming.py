@@ -151,6 +151,23 @@ def test_a_shuffle_through_files_goes_on_although_an_input_was_cut_short(tmp_pat
     assert "starts again" not in ClusterFiles.of("mine").log.read_text()
 
 
+def test_the_work_is_not_done_until_its_results_are_saved(tmp_path):
+    class SlowToStore:
+        def __reduce__(self):
+            wait_until((tmp_path / "open").exists)
+            return int, ("42",)
+
+    step = noting(tmp_path)
+    with make_cluster("local", n_workers=1, **OPTIONS) as cluster, Client(cluster) as client:
+        client.publish_dataset(answer=client.submit(lambda: step(1) and SlowToStore()))
+    assert until_status("mine", lambda status: status["done"] == 1)["has_work"]
+    (tmp_path / "open").touch()
+    cli("wait", "mine")
+    kill_owner("mine")
+    with connect("mine") as cluster, Client(cluster) as client:
+        assert (client.get_dataset("answer").result(), step.runs()) == (42, {1: 1})
+
+
 def test_an_owner_that_has_been_replaced_ends_and_touches_nothing():
     with make_cluster("local", **OPTIONS) as cluster, Client(cluster) as client:
         client.publish_dataset(answer=42)

@@ -8,10 +8,10 @@ from pathlib import Path
 import psutil
 import pytest
 import queues
+from campaigns import until_status
 from distributed import Client
 
 from jobqueue_core import ConfigError, SubmitError, make_cluster
-from jobqueue_core.detached import status_of
 from jobqueue_core.detached.files import ClusterFiles, Record
 from jobqueue_core.detached.on_this_host import OnThisHost
 from jobqueue_core.testing import wait_until
@@ -40,7 +40,8 @@ def test_it_outlives_its_caller_and_leaves_no_job_when_it_is_killed(scheduler, s
         assert client.get_dataset("answer").result() == 42
         assert sorted(job.id for job in cluster.jobs) == job_ids
     assert (len(job_ids), queues.count(scheduler)) == (2, 3)
-    wait_until(lambda: not status_of("mine")["has_work"])  # Or its job would be replaced.
+    # Or its job would be replaced.
+    until_status("mine", lambda status: status["done"] and not status["has_work"])
 
     # As where a cgroup holds the job: the owner and its watchdogs die at the same moment.
     for process in queues.processes_with(f"{state_home}/ledger/"):

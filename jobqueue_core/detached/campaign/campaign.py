@@ -227,6 +227,7 @@ class Campaign:
             else:
                 self.problem, unused, self._unused = "", self._unused, []
                 served.lasting.remove(unused)
+            graph.save_has_ended()
 
     async def _save_changes(self, graph: Graph) -> None:
         is_whole = self._journal.size >= self._replace_at

@@ -46,6 +46,7 @@ class Graph(SchedulerPlugin):
         self._roots: list[TaskState] = []
         """Those whose graphs have yet to be looked at."""
         self._changed: set[TaskState] = set()
+        self._being_saved: set[TaskState] = set()
         self._forgotten: list[int] = []
         self._ended: list[Key] = []
         self._let_go: set[Key] = set()
@@ -67,12 +68,9 @@ class Graph(SchedulerPlugin):
         return bool(self._roots)
 
     def has_work(self) -> bool:
-        """Whether any of its tasks has yet to finish, or only lacked a job."""
+        """Whether a new owner would have any task to run, if this one died now."""
         if self._may_have_work:
-            left = (ts for ts in self._wanted_tasks() if ts.state != "memory")
-            self._may_have_work = any(
-                t.state != "erred" or self._only_lacked_a_job(t) for t in left
-            )
+            self._may_have_work = any(map(self._is_left_to_do, self._wanted_tasks()))
         return self._may_have_work
 
     def start_over(self) -> None:
@@ -112,7 +110,8 @@ class Graph(SchedulerPlugin):
 
     def changes(self, save: Save) -> Iterator[None]:
         """Adds them to the save, and yields wherever the event loop may go on."""
-        changed, self._changed = iter(self._changed), set()
+        self._being_saved, self._changed = self._changed, set()
+        changed = iter(self._being_saved)
         while part := list(itertools.islice(changed, _CHANGES_PER_SLICE)):
             for ts in part:
                 if (number := self.numbers.get(ts)) is not None:
@@ -127,6 +126,10 @@ class Graph(SchedulerPlugin):
                 save.index.setdefault("shuffles", {})[self.numbers[tasks[key]]] = shuffles.get(key)
         self._shuffles = shuffles
         save.index["forgotten"], self._forgotten = self._forgotten, []
+
+    def save_has_ended(self) -> None:
+        """Also if it has failed: another owner could save no better."""
+        self._being_saved = set()
 
     def unstorable(self) -> Iterator[tuple[TaskState, str]]:
         """Published results that only a worker holds, and why."""
@@ -180,6 +183,12 @@ class Graph(SchedulerPlugin):
         for name, client in self._scheduler.clients.items():
             if name == KEEPER or name.startswith(PUBLISHED):
                 yield from client.wants_what
+
+    def _is_left_to_do(self, ts: TaskState) -> bool:
+        if ts.state == "erred":
+            return self._only_lacked_a_job(ts)
+        is_unsaved = ts in self._changed or ts in self._being_saved or self._is_detached(ts)
+        return ts.state != "memory" or is_unsaved or self._lasting.is_being_stored(ts)
 
     def _result_changed(self, key: Key) -> None:
         if (ts := self._scheduler.tasks.get(key)) in self.numbers and ts:
