@@ -1,11 +1,13 @@
 """What the store costs when no job leaves, in seconds, on the Slurm test bed.
 
 ``undisturbed.py insurance`` compares with ``park_limit=0``. ``undisturbed.py shuffles`` compares
-with dask-jobqueue under TLS, and needs pandas and pyarrow.
+with dask-jobqueue under TLS, and needs pandas and pyarrow. One round varies by more than the cost
+that is looked for, so the figure is the median ratio of many pairs of rounds.
 """
 
 import json
 import logging
+import operator
 import os
 import statistics
 import sys
@@ -22,7 +24,9 @@ from distributed import Client, wait
 from jobqueue_core import make_cluster
 
 JOB = {"cores": 1, "memory": "6GiB", "walltime": "01:00:00"}
-ROUNDS = 5
+ROUNDS = 31
+# Of that many sorted ratios, these enclose their true median with 97% confidence.
+LOW, HIGH = 9, 21
 
 
 def costly(seed):
@@ -34,7 +38,7 @@ def costly(seed):
 
 
 def insurance(client, seed):
-    wait(client.map(costly, range(1000 * seed, 1000 * seed + 120)))
+    wait(client.map(costly, range(1000 * seed, 1000 * seed + 60)))
 
 
 def rechunk(client, seed):
@@ -61,9 +65,15 @@ def measure(works, contenders):
                 with clients[who].as_current(), dask.config.set(scheduler=clients[who]):
                     start = time.perf_counter()
                     work(clients[who], seed)
-                    seconds[work.__name__, who].append(round(time.perf_counter() - start, 2))
-    for (work, who), (_, *times) in seconds.items():  # The first has the imports.
-        print(json.dumps({work: who, "median": statistics.median(times), "all": times}))
+                    seconds[work.__name__, who].append(time.perf_counter() - start)
+    for work in works:
+        # The first round has the imports.
+        ours, baseline = (seconds[work.__name__, who][1:] for who in clients)
+        ratios = sorted(map(operator.truediv, ours, baseline))
+        samples = {"jobqueue": ours, "baseline": baseline, "ratio": ratios}
+        medians = {name: round(statistics.median(each), 3) for name, each in samples.items()}
+        interval = [round(ratios[LOW], 3), round(ratios[HIGH], 3)]
+        print(json.dumps({"work": work.__name__, **medians, "interval": interval}))
     for client in clients.values():
         client.close()
 

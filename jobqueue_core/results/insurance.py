@@ -41,6 +41,8 @@ _LEAST_TO_WRITE = 0.002
 _BETWEEN_ROUNDS, _MOST_PER_ROUND = 0.2, 5000
 # Each is a call from this process, and a sync of a file. With more workers, each writes less often.
 _WRITERS_PER_ROUND = 32
+# The call costs more than a megabyte does, so a worker's results are gathered for these seconds.
+_BETWEEN_WRITES = 2
 # Seconds that a task waits for its worker's results to be written.
 _TO_SECURE = 10
 # With this many seconds of work in it, one need not age. In a chain of short steps, none would.
@@ -77,6 +79,7 @@ class Insurance(SchedulerPlugin):
         """The same, for those that need not age."""
         self._writing: dict[str, asyncio.Future[None]] = {}
         self._being_written: set[Key] = set()
+        self._next_write_at: dict[str, float] = {}
         self._securing_since: dict[str, float] = {}
         self._reviewed_at = -math.inf
         after_scatter(scheduler, self.insist)
@@ -102,6 +105,7 @@ class Insurance(SchedulerPlugin):
         due = [ts.key for ts in ws.has_what if self.is_due(ts)]
         for key in due:
             self._hurry(key)
+        self._next_write_at.pop(ws.address, None)
         since = self._securing_since.setdefault(ws.address, time.monotonic())
         if (due or ws.address in self._writing) and time.monotonic() - since < _TO_SECURE:
             return False
@@ -110,6 +114,7 @@ class Insurance(SchedulerPlugin):
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **details: Any) -> None:
         self._securing_since.pop(worker, None)
+        self._next_write_at.pop(worker, None)
 
     def transition(self, key: Key, start: str, finish: str, *args: Any, **details: Any) -> None:
         if finish == "memory" and start != "memory":
@@ -140,8 +145,9 @@ class Insurance(SchedulerPlugin):
         chosen: dict[str, list[TaskState]] = {}
         rooms = [self._store.room(for_insurance=is_optional) for is_optional in (False, True)]
 
-        def may_write(address: str) -> bool:
-            has_turn = address in chosen or len(chosen) < _WRITERS_PER_ROUND
+        def may_write(address: str, key: Key) -> bool:
+            is_time = key in self._precious or now >= self._next_write_at.get(address, now)
+            has_turn = address in chosen or (is_time and len(chosen) < _WRITERS_PER_ROUND)
             return has_turn and address not in self._writing
 
         taken = 0
@@ -152,7 +158,7 @@ class Insurance(SchedulerPlugin):
                 ts = self._scheduler.tasks[queue.popitem(last=False)[0]]
                 if self._parking.has(ts) or ts.actor:
                     continue
-                holders = (ws.address for ws in ts.who_has or () if may_write(ws.address))
+                holders = (ws.address for ws in ts.who_has or () if may_write(ws.address, ts.key))
                 if taken + ts.get_nbytes() > rooms[ts.key not in self._precious]:
                     self._store.say_once(
                         "Some results would be lost if their jobs were killed: "
@@ -162,9 +168,10 @@ class Insurance(SchedulerPlugin):
                 elif address := next(holders, None):
                     taken += ts.get_nbytes()
                     chosen.setdefault(address, []).append(ts)
-                else:
-                    queue[ts.key] = now
+                else:  # It has aged, and must not wait behind those that have yet to.
+                    self._urgent[ts.key] = now
         for address, results in chosen.items():
+            self._next_write_at[address] = now + _BETWEEN_WRITES
             self._being_written.update(ts.key for ts in results)
             self._writing[address] = asyncio.ensure_future(self._write(address, results))
 

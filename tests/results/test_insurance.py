@@ -38,6 +38,31 @@ def test_what_is_costly_or_cannot_be_made_again_survives_and_the_cheap_is_not_wr
         wait_until(lambda: not files_in(tmp_path / "park"))
 
 
+def test_a_steady_stream_of_results_is_written_in_few_calls_and_oldest_first(start, tmp_path):
+    def note_calls(dask_worker):
+        park, dask_worker.calls = dask_worker.handlers["jobqueue_park"], []
+
+        def noting(wanted, **terms):
+            dask_worker.calls.append([key for key, _ in wanted])
+            return park(wanted, **terms)
+
+        dask_worker.handlers["jobqueue_park"] = noting
+
+    counted, cluster, results = counting(tmp_path), start(n_workers=1), []
+    with Client(cluster) as client:
+        first = client.scatter(1)
+        wait_until(lambda: is_parked(cluster, first))
+        client.run(note_calls)
+        began = time.monotonic()
+        for number in range(60):
+            results.append(client.submit(counted, number, 10, 0.1))
+            wait(results[-1])
+        wait_until(lambda: all(is_parked(cluster, each) for each in results))
+        (calls,) = client.run(lambda dask_worker: dask_worker.calls).values()
+        assert len(calls) <= 1 + (time.monotonic() - began) / 2
+        assert [key for call in calls for key in call] == [each.key for each in results]
+
+
 def test_at_a_quota_insurance_is_given_back_and_that_is_said_once(start, tmp_path, caplog):
     counted = counting(tmp_path)
     cluster = start(n_workers=1, park_directory=tmp_path / "park")

@@ -102,10 +102,12 @@ class StorePlugin(WorkerPlugin):
         data = self._worker.data
         held = [(key, worth) for key, worth in wanted if key in data]
         values = [(_value_of(data, key), worth) for key, worth in held]
-        outcomes = await self._in_thread(lambda: write_results(self._files, values, **terms))
+        outcomes, is_direct = await self._in_thread(
+            lambda: (write_results(self._files, values, **terms), self._files.is_in_sight())
+        )
         return {
             "outcomes": [(key, each) for (key, _), each in zip(held, outcomes, strict=True)],
-            "is_direct": await self._in_thread(self._files.is_in_sight),
+            "is_direct": is_direct,
         }
 
     async def _get(self, rpc: Any, keys: Any, worker: str, **more: Any) -> Any:
