@@ -12,8 +12,8 @@ that all pools share. The modules in ``in_workers/`` are sent to the workers as 
 from jobqueue_core.results.departures import Departures
 from jobqueue_core.results.insurance import PUBLISHED, after_wanting
 from jobqueue_core.results.lasting import Lasting, StoreKeys
-from jobqueue_core.results.parking import is_barrier, tokens_of
 from jobqueue_core.results.results import Results
+from jobqueue_core.results.tokens import is_barrier, tokens_of
 
 __all__ = [
     "PUBLISHED",

@@ -15,7 +15,7 @@ from distributed.scheduler import TaskState, WorkerState
 
 from jobqueue_core.results.insurance import Insurance
 from jobqueue_core.results.losses import Losses
-from jobqueue_core.results.parking import Parking
+from jobqueue_core.results.parking import Parking, free_on_worker
 from jobqueue_core.results.pausing import WorkerControl
 from jobqueue_core.results.retiring import Retiring
 from jobqueue_core.tasks import stimulus
@@ -123,8 +123,7 @@ class Drainer:
         if ts.state == "memory" and ts not in ws.has_what:
             self._scheduler.add_replica(ts, ws)
         elif now not in ws.has_what and now not in ws.processing:
-            message = {"op": "free-keys", "keys": [ts.key], "stimulus_id": stimulus()}
-            self._scheduler.worker_send(ws.address, message)
+            free_on_worker(self._scheduler, ws, ts.key)
 
     def others_take_tasks(self, workers: JobWorkers) -> bool:
         return bool(self._scheduler.running.difference(workers()))

@@ -15,8 +15,9 @@ from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import TaskState, WorkerState
 
 from jobqueue_core.dask_features import Feature
-from jobqueue_core.results.parking import NODE_RATE, Parking, after_scatter, is_token
+from jobqueue_core.results.parking import NODE_RATE, Parking, after_scatter
 from jobqueue_core.results.store import Store
+from jobqueue_core.results.tokens import is_token
 
 INSURING = Feature(
     "the results of a job that dies without notice are computed again",
@@ -41,8 +42,10 @@ _LEAST_TO_WRITE = 0.002
 _BETWEEN_ROUNDS, _MOST_PER_ROUND = 0.2, 5000
 # Each is a call from this process, and a sync of a file. With more workers, each writes less often.
 _WRITERS_PER_ROUND = 32
-# The call costs more than a megabyte does, so a worker's results are gathered for these seconds.
-_BETWEEN_WRITES = 2
+# The call costs more than a megabyte does, so a worker's results are gathered for these seconds,
+_BETWEEN_WRITES = 1
+# except for this long after one was lost before its turn.
+_AFTER_A_LOSS = 3600
 # Seconds that a task waits for its worker's results to be written.
 _TO_SECURE = 10
 # With this many seconds of work in it, one need not age. In a chain of short steps, none would.
@@ -81,7 +84,7 @@ class Insurance(SchedulerPlugin):
         self._being_written: set[Key] = set()
         self._next_write_at: dict[str, float] = {}
         self._securing_since: dict[str, float] = {}
-        self._reviewed_at = -math.inf
+        self._reviewed_at = self._lost_at = -math.inf
         after_scatter(scheduler, self.insist)
         after_wanting(scheduler, self._wanted)
         scheduler.add_plugin(self, name="jobqueue-insurance")
@@ -98,7 +101,7 @@ class Insurance(SchedulerPlugin):
     def is_writing(self, ts: TaskState) -> bool:
         """Or about to. It is not while the disk fails, or has no room for it."""
         is_next = ts.key in self._urgent and not self._store.failure
-        return is_next or ts.key in self._being_written
+        return is_next or ts.key in self._being_written or self._store.is_arriving(ts.key)
 
     def is_secured(self, ws: WorkerState) -> bool:
         """Whether what it holds has been written, if that is worth it. If not, that comes next."""
@@ -123,7 +126,9 @@ class Insurance(SchedulerPlugin):
             if key not in self._parking.retained:
                 self._costs.pop(key, None)
             self._due.pop(key, None)
-            self._urgent.pop(key, None)
+            ts = self._scheduler.tasks[key]
+            if self._urgent.pop(key, None) is not None and (ts.who_wants or ts.waiters):
+                self._lost_at = time.monotonic()
         if finish == "forgotten":
             self._precious.discard(key)
             self._costs.pop(key, None)
@@ -171,7 +176,9 @@ class Insurance(SchedulerPlugin):
                 else:  # It has aged, and must not wait behind those that have yet to.
                     self._urgent[ts.key] = now
         for address, results in chosen.items():
-            self._next_write_at[address] = now + _BETWEEN_WRITES
+            # One that was only called for a precious result must not put off the others again.
+            if now - self._lost_at > _AFTER_A_LOSS and now >= self._next_write_at.get(address, now):
+                self._next_write_at[address] = now + _BETWEEN_WRITES
             self._being_written.update(ts.key for ts in results)
             self._writing[address] = asyncio.ensure_future(self._write(address, results))
 

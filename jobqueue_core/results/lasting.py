@@ -11,9 +11,10 @@ from distributed import Scheduler
 from distributed.scheduler import TaskState
 
 from jobqueue_core.results.insurance import Insurance
-from jobqueue_core.results.parking import Parking, is_token
+from jobqueue_core.results.parking import Parking
 from jobqueue_core.results.shuffles import Shuffles
 from jobqueue_core.results.store import Place, Store
+from jobqueue_core.results.tokens import is_token
 
 
 class StoreKeys(NamedTuple):

@@ -14,7 +14,6 @@ task, a plugin or a shuffle. Its address is the Dask scheduler's own, which ever
 
 from __future__ import annotations
 
-import itertools
 import math
 import time
 from collections import Counter, OrderedDict
@@ -29,6 +28,7 @@ from distributed.scheduler import TaskState, WorkerState
 from jobqueue_core.dask_features import Feature
 from jobqueue_core.results.in_workers.writing import FAILED, NO_ROOM, UNPICKLABLE
 from jobqueue_core.results.store import Store
+from jobqueue_core.results.tokens import is_barrier, is_token
 from jobqueue_core.tasks import stimulus
 
 PARKING = Feature(
@@ -286,31 +286,13 @@ class Parking(SchedulerPlugin):
         self._store.writer_left(worker)
 
 
-def is_token(ts: TaskState) -> bool:
-    """Whether it is a shuffle's barrier or one of its inputs, which stand for data elsewhere."""
-    return is_barrier(ts.key) or any(
-        # An input that Dask has fused with the steps before it has an alias under its old key.
-        is_token(each) if _is_alias(each) else is_barrier(each.key)
-        for each in itertools.islice(ts.dependents, 2)
-    )
-
-
-def tokens_of(barrier: TaskState) -> list[TaskState]:
-    """It, its inputs, and the tasks of which those are aliases."""
-    aliases = filter(_is_alias, barrier.dependencies)
-    return [barrier, *barrier.dependencies, *(each for ts in aliases for each in ts.dependencies)]
-
-
-def _is_alias(ts: TaskState) -> bool:
-    return type(ts.run_spec).__name__ == "Alias"  # Its module is private.
-
-
-def is_barrier(key: Key) -> bool:
-    return isinstance(key, str) and key.startswith("shuffle-barrier-")
-
-
 def cannot_be_made_again(ts: TaskState) -> bool:
     return not ts.run_spec or ts.has_lost_dependencies
+
+
+def free_on_worker(scheduler: Scheduler, ws: WorkerState, key: Key) -> None:
+    """For a copy that Dask no longer counts, and so would never tell the worker to drop."""
+    scheduler.worker_send(ws.address, {"op": "free-keys", "keys": [key], "stimulus_id": stimulus()})
 
 
 def after_scatter(scheduler: Any, then: Callable[[Key], None]) -> None:

@@ -16,8 +16,9 @@ from distributed.scheduler import TaskState
 
 from jobqueue_core.dask_features import Feature
 from jobqueue_core.results.in_workers.shuffling import THROUGH_FILES
-from jobqueue_core.results.parking import Parking, is_barrier, tokens_of
+from jobqueue_core.results.parking import Parking
 from jobqueue_core.results.store import Store
+from jobqueue_core.results.tokens import is_barrier, tokens_of
 from jobqueue_core.tasks import stimulus
 
 SHUFFLING = Feature(

@@ -15,9 +15,9 @@ from dask.typing import Key
 from distributed.scheduler import TaskState
 
 from jobqueue_core.dask_features import Feature
-from jobqueue_core.results.parking import Parking, cannot_be_made_again, is_token
+from jobqueue_core.results.parking import Parking, cannot_be_made_again, free_on_worker
 from jobqueue_core.results.store import Store
-from jobqueue_core.tasks import stimulus
+from jobqueue_core.results.tokens import is_token
 
 KEEPING_SOURCES = Feature(
     "what was made from scattered data may be lost with its job",
@@ -103,5 +103,4 @@ class Sources:
         if self._parking.has(ts) and not ts.waiters:
             for ws in (ts.who_has or set()) - {self._parking.stand_in}:
                 self._scheduler.remove_replica(ts, ws)
-                message = {"op": "free-keys", "keys": [ts.key], "stimulus_id": stimulus()}
-                self._scheduler.worker_send(ws.address, message)
+                free_on_worker(self._scheduler, ws, ts.key)

@@ -1,6 +1,7 @@
 """Results that outlive a job which is killed without notice."""
 
 import errno
+import math
 import operator
 import threading
 import time
@@ -59,8 +60,36 @@ def test_a_steady_stream_of_results_is_written_in_few_calls_and_oldest_first(sta
             wait(results[-1])
         wait_until(lambda: all(is_parked(cluster, each) for each in results))
         (calls,) = client.run(lambda dask_worker: dask_worker.calls).values()
-        assert len(calls) <= 1 + (time.monotonic() - began) / 2
+        assert len(calls) <= 1 + time.monotonic() - began
         assert [key for call in calls for key in call] == [each.key for each in results]
+
+
+def test_after_a_loss_results_are_no_longer_gathered(start, tmp_path, monkeypatch):
+    monkeypatch.setattr("jobqueue_core.results.insurance._BETWEEN_WRITES", math.inf)
+    monkeypatch.setattr("jobqueue_core.results.insurance._AGE", 0)
+    counted, cluster = counting(tmp_path), start(n_workers=1)
+    with Client(cluster) as client:
+        results = [client.submit(counted, 0, 1, 0.1)]
+        wait_until(lambda: is_parked(cluster, results[0]))
+        wait(lost := client.submit(counted, 1, 1, 0.1))
+        wait_until(lambda: lost.key in cluster.scheduler.plugins["jobqueue-insurance"]._urgent)
+        kill_jobs(cluster)
+        wait_until(lambda: is_parked(cluster, lost))
+        results.append(client.submit(counted, 2, 1, 0.1))
+        wait_until(lambda: is_parked(cluster, results[1]))
+    assert counted.runs() == [0, 1, 1, 2]
+
+
+def test_a_stream_of_scattered_values_does_not_keep_other_results_waiting(start, tmp_path):
+    counted, cluster, scattered = counting(tmp_path), start(n_workers=1), []
+    with Client(cluster) as client:
+        costly = client.map(counted, range(8), size=1, seconds=0.2)
+
+        def scatter_and_look():
+            scattered.append(client.scatter(len(scattered)))
+            return all(is_parked(cluster, each) for each in costly)
+
+        wait_until(scatter_and_look)
 
 
 def test_at_a_quota_insurance_is_given_back_and_that_is_said_once(start, tmp_path, caplog):
@@ -79,16 +108,21 @@ def test_at_a_quota_insurance_is_given_back_and_that_is_said_once(start, tmp_pat
 
 def test_a_chain_of_short_steps_goes_on_from_near_its_end(start, tmp_path, monkeypatch):
     monkeypatch.setattr("jobqueue_core.results.insurance._MUCH_WORK", 1)
-    counted = counting(tmp_path)
-    state = 0
-    for number in range(80):
-        state = dask.delayed(lambda before, n: before + int(counted(n, 1, 0.08)[0]))(state, number)
+    counted, gate = counting(tmp_path), tmp_path / "open"
+
+    def step(before, number):
+        return before + int(counted(number, 1, 0 if gate.exists() else 0.08)[0])
+
+    states = [dask.delayed(step)(0, 0)]
+    for number in range(1, 250):
+        states.append(dask.delayed(step)(states[-1], number))
     cluster = start(n_workers=1, park_directory=tmp_path / "park")
     with Client(cluster) as client:
-        total = client.compute(state, optimize_graph=False)
-        wait_until(lambda: (tmp_path / "runs").exists() and len(counted.runs()) > 60)
+        total = client.compute(states[-1], optimize_graph=False)
+        wait_until(lambda: any(is_parked(cluster, each) for each in states[30:-1]))
         kill_jobs(cluster)
-        assert total.result() == sum(range(80))
+        gate.touch()
+        assert total.result() == sum(range(250))
         assert counted.runs().count(30) == 1
         del total
         wait_until(lambda: not files_in(tmp_path / "park"))
@@ -99,14 +133,15 @@ def test_a_cheap_result_takes_the_place_of_the_costly_one_that_it_came_from(star
     cluster = start(n_workers=1, park_directory=park)
     with Client(cluster) as client:
         costly = client.submit(counted, 1, 2 * MIB, 0.5)
-        wait_until(lambda: files_in(park))
+        wait_until(lambda: is_parked(cluster, costly))
         wait(cheap := client.submit(numpy.sum, costly))
         key = costly.key
-        del costly
+        costly.release()
         wait_until(lambda: cluster.scheduler.tasks[key].state == "released")
         kill_jobs(cluster)
         assert (cheap.result(), counted.runs()) == (2 * MIB, [1])
-        wait_until(lambda: [file.stat().st_size < MIB for file in files_in(park)] == [True])
+        wait_until(lambda: is_parked(cluster, cheap) and len(files_in(park)) == 1)
+        assert files_in(park)[0].stat().st_size < MIB
         for value in (1, 2):  # Dask keeps the client that stands for a name.
             client.publish_dataset(mine=(published := client.submit(abs, value)), override=True)
             wait_until(lambda: is_parked(cluster, published))

@@ -302,7 +302,12 @@ def test_a_folder_that_cannot_be_removed_is_named_and_removed_later(
     wait_until(lambda: not [*tmp_path.glob("park/*"), *state_home.glob("ledger/*")])
 
 
-def test_a_value_that_cannot_be_loaded_costs_only_itself(start, counted, caplog, tmp_path):
+def test_a_value_that_cannot_be_loaded_costs_only_itself(
+    start, counted, caplog, tmp_path, monkeypatch
+):
+    # Insurance that is under way as the job leaves would make a second file.
+    monkeypatch.setattr("jobqueue_core.results.insurance._LEAST_TO_WRITE", float("inf"))
+
     class Odd(Exception):  # noqa: N818
         def __init__(self, one, other):
             super().__init__(one)

@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 from distributed import Client, KilledWorker, get_worker, wait, worker_client
+from parked import is_parked
 
 from jobqueue_core.testing import wait_until
 
@@ -46,16 +47,33 @@ def test_one_that_never_fits_fails_alone_and_says_what_to_add(start, simulate, c
     assert "ask it for a warning signal" not in caplog.text
 
 
-def test_in_a_sweep_only_the_large_move_and_little_is_repeated(start, simulate, caplog):
+def test_in_a_sweep_only_the_large_move_and_nothing_else_is_repeated(
+    start, simulate, caplog, tmp_path
+):
+    def run(number, mib):
+        (tmp_path / f"{number}.began").touch()
+        wait_until(lambda: not mib or (tmp_path / f"{number}.may").exists(), 200)
+        return simulate(number, mib, 0.2)
+
+    def let_the_large_go_on():
+        """What has ended in the last second may not have been written yet."""
+        began = {int(path.stem) for path in tmp_path.glob("*.began")}
+        if all(sizes[number] or is_parked(cluster, futures[number]) for number in began):
+            for number in began:
+                (tmp_path / f"{number}.may").touch()
+        return all(future.done() for future in futures)
+
     sizes = [500 if number in (20, 40) else 0 for number in range(60)]
     cluster = start(pools={"small": {"memory": "400MiB"}, "large": {"memory": "2GiB"}})
     for pool in ("small", "large"):
         cluster.adapt(pool=pool, maximum_jobs=1, interval="100ms")
     with Client(cluster) as client:
-        assert client.gather(client.map(simulate, range(60), sizes, seconds=0.2)) == sizes
+        futures = client.map(run, range(60), sizes, key="simulate")
+        wait_until(let_the_large_go_on, 300)
+        assert client.gather(futures) == sizes
         report = cluster.report()
     runs = simulate.runs()
-    assert (max(runs.values()) <= 4, runs.total() <= 60 + 2 * 5) == (True, True), runs
+    assert (max(runs.values()) <= 4, {n for n in runs if runs[n] > 1}) == (True, {20, 40}), runs
     assert caplog.text.count("400.00 MiB of a worker in pool 'small', so it moves to pool") == 1
     assert "warning signal" not in caplog.text
     kind = report.tasks["simulate"]
