@@ -65,6 +65,8 @@ class Lifetime:
         self._service, self._served = service, service.served
         self._spent = self._files.read(Record.SPENT) or {}
         self._count_own_job()
+        with contextlib.suppress(OSError):  # Or the first status would say that all is spent.
+            self._apply_limit()
 
     def reason_to_end(self, figures: dict[str, Any]) -> End | None:
         """``figures`` are those of the status, and of how the cluster is used."""
@@ -79,7 +81,8 @@ class Lifetime:
             if files.has(Record.REST):
                 return End(Then.RESTS, "It was given other options.", now, now + _AT_LEISURE)
             self.job = (self.job and files.read(Record.JOB)) or self.job
-            self._take_limit()
+            if self._apply_limit():
+                files.remove(Record.LIMIT)
         if self._served.cluster.status.name != "running":
             return End(Then.RESTS, "Its Dask scheduler was closed.")
         if self.signal and self.job:
@@ -102,12 +105,13 @@ class Lifetime:
     def _hear(self, number: int, frame: object) -> None:
         self.signal, self._signalled_at = signal.Signals(number), time.time()
 
-    def _take_limit(self) -> None:
+    def _apply_limit(self) -> bool:
+        """Returns whether `jobqueue budget` has given a new one."""
         if limit := self._files.read(Record.LIMIT):
             with contextlib.suppress(ConfigError):
                 self._served.cluster.max_core_hours = limit.get("max_core_hours")
             self._used_at = time.monotonic()
-            self._files.remove(Record.LIMIT)
+        return bool(limit)
 
     def _count_own_job(self) -> None:
         if self.job:

@@ -56,6 +56,8 @@ _NEWS_INTERVAL = 0.2
 _TO_HANG_UP, _HANG_UP_INTERVAL = 1, 0.01
 # This many of the latest warnings that no handle has heard are kept for the next.
 _UNHEARD_KEPT = 20
+# Seconds in which whoever started the cluster can attach, however short its idle_limit is.
+_TO_ATTACH = 30
 
 Message = tuple[int, int, str]
 """A serial number, a level of `logging`, and the text."""
@@ -107,7 +109,7 @@ class Service(SchedulerPlugin):
         """What went wrong as the jobs were ended."""
         self.is_shut_down = False
         """Whether a handle has asked for the end, as opposed to Dask or a client."""
-        self.last_call = time.monotonic()
+        self.last_call = time.monotonic() + _TO_ATTACH
         self._serials = itertools.count(1)
         self._unheard: collections.deque[Message] = collections.deque(maxlen=_UNHEARD_KEPT)
         self._peers: set[_Peer] = set()

@@ -119,7 +119,8 @@ def test_killed_at_random_and_resumed_by_two_at_once(tmp_path, state_home, seed)
             same_call = threads.submit(make_cluster, "local", n_workers=1, **OPTIONS)
             cluster = threads.submit(connect, "mine").result()
         assert cluster.scheduler_address == same_call.result().scheduler_address
-        assert len(queues.processes_with("owner", ClusterFiles.of("mine").path)) == 1
+        # Until its exec, a job that the owner starts has the owner's command line.
+        wait_until(lambda: len(queues.processes_with("owner", ClusterFiles.of("mine").path)) == 1)
     cli("wait", "mine")
     with Client(cluster) as client:
         assert (client.get_dataset("columns").compute() == values).all()
@@ -262,7 +263,7 @@ def test_while_it_cannot_be_saved_the_last_save_keeps_its_files(tmp_path, caplog
 
 
 def test_tasks_that_the_budget_keeps_from_running_are_not_done():
-    options = OPTIONS | {"max_core_hours": 1e-6, "idle_limit": "3s"}
+    options = OPTIONS | {"max_core_hours": 1e-6, "idle_limit": "10s"}
     with make_cluster("local", **options) as cluster, Client(cluster) as client:
         total = dask.delayed(sum)([dask.delayed(abs)(number) for number in range(25)])
         client.publish_dataset(total=client.compute(total))

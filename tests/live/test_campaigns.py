@@ -19,6 +19,7 @@ from campaigns import (
 from distributed import Client, fire_and_forget
 
 from jobqueue_core import connect, make_cluster
+from jobqueue_core.detached.campaign import journal
 from jobqueue_core.detached.files import ClusterFiles, Record
 from jobqueue_core.testing import wait_until
 
@@ -47,7 +48,7 @@ def total_and_end(scheduler, cluster):
 
 
 def back_after_the_idle_limit(scheduler, folder):
-    step, options = noting(folder), {"idle_limit": "6s", "park_directory": folder / "park"}
+    step, options = noting(folder), {"idle_limit": "12s", "park_directory": folder / "park"}
     publish_sum(start(scheduler, "idle", scheduler_job={}, **options), step, 3, 0)
     status = until_it_rests("idle")
     assert (status["done"], jobs_named(scheduler, "idle")) == (4, [])
@@ -78,15 +79,23 @@ def longer_than_its_scheduler_job(scheduler, folder):
     wait_until(lambda: len(step.runs()) == 70, LONG)
     assert "71 done, 0 running, 0 waiting, 0 failed" in cli("wait", "long")
     assert job_of("long") != first
+    until_it_rests("long")  # Or its job could end as we attach.
     assert total_and_end(scheduler, connect("long")) == sum(range(70))
     assert step.runs().total() <= 72
 
 
 def the_login_node_goes_down(scheduler, folder):
     step = noting(folder)
-    publish_sum(start(scheduler, "crash"), step, 60, 0.2)
-    wait_until(lambda: len(step.runs()) > 40, LONG)
+    gate, journal_path = folder / "open", ClusterFiles.of("crash").journal
+
+    def until_the_gate(number, seconds):
+        wait_until(lambda: number < 40 or gate.exists(), LONG)
+        return step(number, seconds)
+
+    publish_sum(start(scheduler, "crash"), until_the_gate, 60, 0.2)
+    wait_until(lambda: len(journal.read(journal_path).results) > 30, LONG)
     kill_owner("crash")
+    gate.touch()
     assert "was killed" in cli("status", "crash")
     assert "jobqueue resume crash" in cli("wait", "crash", code=1)
     cluster = start(scheduler, "crash")
@@ -146,9 +155,10 @@ def the_budget_is_spent_and_raised(scheduler, folder):
         with Client(cluster, set_as_default=False) as client:
             fire_and_forget(client.map(step, range(30), seconds=1))
             fire_and_forget(client.submit(divmod, 1, 0, priority=1))
-    assert "jobqueue budget poor" in cli("wait", "poor", code=1)
-    assert "max_core_hours" in rows_in_ps("poor")[0]["reason"]
-    assert "poor (stopped)" in cli("report", "poor")
+            # Without a client, it would rest soon after it has stopped.
+            assert "jobqueue budget poor" in cli("wait", "poor", code=1)
+            assert "max_core_hours" in rows_in_ps("poor")[0]["reason"]
+            assert "poor (stopped)" in cli("report", "poor")
     kill_owner("poor")
     cli("budget", "poor", 1)
     said = cli("wait", "poor", code=1)
@@ -163,9 +173,10 @@ def the_budget_is_spent_and_raised(scheduler, folder):
 def a_failing_prologue_is_mended_and_the_scratch_purged(scheduler, folder):
     step = noting(folder)
     publish_sum(start(scheduler, "mend", job_script_prologue="exit 3"), step, 3, 0)
-    until_status("mend", lambda status: status["state"] == "stopped")
-    wait_until(lambda: "mend (stopped)" in cli("report", "mend"))
-    assert {row["owner"] for row in rows_in_ps("mend")} == {"stopped"}
+    with connect("mend") as cluster, Client(cluster, set_as_default=False):  # Or it would rest.
+        until_status("mend", lambda status: status["state"] == "stopped")
+        wait_until(lambda: "mend (stopped)" in cli("report", "mend"))
+        assert {row["owner"] for row in rows_in_ps("mend")} == {"stopped"}
     start(scheduler, "mend").close()
     cli("wait", "mend")
     kill_owner("mend", with_watchdogs=False)

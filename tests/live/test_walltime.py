@@ -2,10 +2,10 @@
 
 import os
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import queues
+import side_by_side
 from distributed import Client
 
 from jobqueue_core import JobState, make_cluster
@@ -38,7 +38,17 @@ def many_short_tasks(record, *, adapt):
     assert most <= JOBS or not adapt
 
 
-def a_long_task_across_the_drain_point(gate):
+def short_tasks_under_scale(folder):
+    many_short_tasks(folder / "scale", adapt=False)
+
+
+def short_tasks_under_adapt(folder):
+    many_short_tasks(folder / "adapt", adapt=True)
+
+
+def a_long_task_across_the_drain_point(folder):
+    gate = folder / "gate"
+
     def job_after_the_gate_opens():
         while not gate.exists():
             time.sleep(0.2)
@@ -59,7 +69,7 @@ def a_long_task_across_the_drain_point(gate):
         assert (cluster.jobs[0].state, cluster.jobs[0].exit_code) == (JobState.COMPLETED, 0)
 
 
-def an_idle_cluster():
+def an_idle_cluster(folder):
     with make_cluster("slurm", walltime="1m", n_workers=2) as cluster:
         wait_until(lambda: cluster.jobs and all(job.ended_at for job in cluster.jobs), 120)
         assert [job.exit_code for job in cluster.jobs] == [0, 0]
@@ -68,20 +78,15 @@ def an_idle_cluster():
         assert len(cluster.jobs) >= 4
 
 
-@pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    """They mostly sleep, so they run side by side."""
-    folder = tmp_path_factory.mktemp("walltime")
-    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(4) as pool:
-        patch.setenv("XDG_STATE_HOME", str(folder))
-        yield {
-            "scale": pool.submit(many_short_tasks, folder / "scale", adapt=False),
-            "adapt": pool.submit(many_short_tasks, folder / "adapt", adapt=True),
-            "long task": pool.submit(a_long_task_across_the_drain_point, folder / "gate"),
-            "idle": pool.submit(an_idle_cluster),
-        }
+STORIES = [
+    short_tasks_under_scale,
+    short_tasks_under_adapt,
+    a_long_task_across_the_drain_point,
+    an_idle_cluster,
+]
+runs = side_by_side.stories_fixture()
 
 
-@pytest.mark.parametrize("case", ["scale", "adapt", "long task", "idle"])
-def test_work_outlasts_the_walltime(runs, case):
-    runs[case].result()
+@pytest.mark.parametrize("story", STORIES)
+def test_work_outlasts_the_walltime(runs, story):
+    runs[story].result()
