@@ -5,6 +5,7 @@ with dask-jobqueue under TLS, and needs pandas and pyarrow. One round varies by 
 that is looked for, so the figure is the median ratio of many pairs of rounds.
 """
 
+import contextlib
 import json
 import logging
 import operator
@@ -18,6 +19,7 @@ import zlib
 import dask.array
 import dask.datasets
 import numpy
+import psutil
 from dask_jobqueue import SLURMCluster
 from distributed import Client, wait
 
@@ -52,6 +54,24 @@ def merge(client, seed):
     left.merge(right, on="timestamp", shuffle_method="p2p").x_x.sum().compute()
 
 
+@contextlib.contextmanager
+def suspended(processes):
+    """Idle workers poll, and on two cores that would be charged to the other contender."""
+    for process in processes:
+        process.suspend()
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.resume()
+        time.sleep(0.2)  # They catch up.
+
+
+def processes_of(client):
+    pids = (client.run(os.getpid, nanny=nanny).values() for nanny in (False, True))
+    return [psutil.Process(pid) for each in pids for pid in each]
+
+
 def measure(works, contenders):
     """The contenders take turns, since the machine's speed drifts."""
     clients = {who: Client(cluster, set_as_default=False) for who, cluster in contenders.items()}
@@ -59,12 +79,14 @@ def measure(works, contenders):
     for client in clients.values():
         client.cluster.scale(2)
         client.wait_for_workers(2)
+    others = dict(zip(clients, map(processes_of, reversed(clients.values())), strict=True))
     for seed in range(ROUNDS + 1):
         for work in works:
             for who in sorted(clients, reverse=seed % 2):
-                with clients[who].as_current(), dask.config.set(scheduler=clients[who]):
+                client = clients[who]
+                with client.as_current(), dask.config.set(scheduler=client), suspended(others[who]):
                     start = time.perf_counter()
-                    work(clients[who], seed)
+                    work(client, seed)
                     seconds[work.__name__, who].append(time.perf_counter() - start)
     for work in works:
         # The first round has the imports.
