@@ -44,7 +44,7 @@ MAY_USE_PRIVATE_NAMES = {
     ],
     "results": [
         *("departures", "drainer", "insurance", "losses", "parking", "pausing", "results"),
-        *("lasting", "retiring", "serving", "shuffles", "sources"),
+        *("lasting", "retiring", "serving", "shuffles", "sources", "tokens"),
         *("in_workers/plugin", "in_workers/records", "in_workers/shuffling"),
     ],
     "security": ["http_guard", "http_ports", "tls", "tls_errors"],

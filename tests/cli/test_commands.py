@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import getpass
 import json
 import signal
@@ -7,7 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
+import queues
 from click.testing import CliRunner
 from distributed import Client
 from importlib_metadata import entry_points
@@ -172,11 +175,16 @@ def test_a_recording_names_no_user_or_host(monkeypatch):
     assert json.loads(anonymous(text)) == "user@host\nuser cannot run on n7.example.org from host"
 
 
-def test_doctor_says_that_the_scheduler_is_down_and_fails(tmp_path):
+def test_doctor_says_that_the_scheduler_is_down_and_fails(tmp_path, state_home, monkeypatch):
     words = "Batch job submission failed: Unable to contact slurm controller (connect failure)"
     (down := tmp_path / "down").write_text(f"#!/bin/sh\necho 'sbatch: error: {words}' >&2; exit 1")
     down.chmod(0o700)
+    (tmp_path / "squeue").symlink_to(down)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     flags = [f"--submit-command={down}", "--cancel-command=true", "--scheduler-host=127.0.0.1"]
     output = cli("doctor", "slurm", *flags, "--close-timeout=1", code=1)
     assert "FAIL acceptance    The scheduler does not answer." in output
     assert words in output
+    for watchdog in wait_until(lambda: queues.processes_with(f"{state_home}/ledger/")):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            watchdog.kill()  # It would look for the job for hours.

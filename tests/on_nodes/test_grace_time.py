@@ -1,5 +1,6 @@
 """A SIGTERM to every process, where the launcher has said that it only starts a grace time."""
 
+import contextlib
 import multiprocessing
 import os
 import signal
@@ -18,7 +19,8 @@ LAUNCHER = "env JOBQUEUE_OUTLAST_SIGTERM=true"
 def signal_the_node(worker_pid):
     script = next(p for p in psutil.Process(worker_pid).parents() if "node" in p.cmdline())
     for process in [script, *script.children(recursive=True)]:
-        process.terminate()
+        with contextlib.suppress(psutil.NoSuchProcess):  # The script may have ended it already.
+            process.terminate()
 
 
 @pytest.mark.parametrize("start_method", ["spawn", "forkserver"])
