@@ -71,7 +71,7 @@ FREEING = Feature(
     },
 )
 
-# Two threads that make a Scheduler at once race to import its dashboard.
+# A new Scheduler imports its dashboard, which another thread must not see half imported.
 _ONE_AT_A_TIME = threading.Lock()
 
 
@@ -414,7 +414,8 @@ class JobqueueCluster(ClusterWithTables):
         Service(scheduler, features, served)
         prefix = options.scheduler_options.get("http_prefix") or ""
         log_of = functools.partial(display.log_of, pools)
-        add_jobs_page(scheduler, features, prefix, self._jobs_page, log_of, is_from_this_user)
+        with _ONE_AT_A_TIME:
+            add_jobs_page(scheduler, features, prefix, self._jobs_page, log_of, is_from_this_user)
 
     # Closing
 

@@ -2,6 +2,9 @@
 
 import contextvars
 import logging
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 from jobqueue_core.testing import wait_until
 
@@ -43,3 +46,18 @@ def test_dasks_log_stays_quiet_until_the_last_cluster_closes(start, request):
     second.close()
     assert shows("distributed.core", logging.INFO)
     assert not [*logger.getChild("scheduler").filters, *logger.getChild("comm.tcp").filters]
+
+
+def test_clusters_that_start_at_once_do_not_blame_dask_for_a_half_imported_dashboard(
+    start, caplog, monkeypatch
+):
+    class SlowlyWithoutBokeh:
+        def find_spec(self, name, *details):
+            if name == "bokeh":
+                time.sleep(0.5)
+                raise ModuleNotFoundError(name)
+
+    monkeypatch.setattr(sys, "meta_path", [SlowlyWithoutBokeh(), *sys.meta_path])
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(start, ["local"] * 3))
+    assert "it lacks" not in caplog.text
