@@ -6,12 +6,13 @@ gets as it joins (`run_on_nodes`). Other subjects send their own code in the sec
 """
 
 from jobqueue_core.on_nodes.preparation import prepare_for_workers, write_programs
-from jobqueue_core.on_nodes.shipping import add_worker_plugin, run_on_nodes
+from jobqueue_core.on_nodes.shipping import add_nanny_plugin, add_worker_plugin, run_on_nodes
 from jobqueue_core.on_nodes.users_code import SAME_ENVIRONMENT
 from jobqueue_core.on_nodes.versions import differences_in
 
 __all__ = [
     "SAME_ENVIRONMENT",
+    "add_nanny_plugin",
     "add_worker_plugin",
     "differences_in",
     "prepare_for_workers",

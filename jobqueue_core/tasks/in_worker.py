@@ -1,9 +1,9 @@
-"""A worker plugin. It is sent as text, and runs where only Dask may be installed."""
+"""Worker and nanny plugins. They are sent as text, and run where only Dask may be installed."""
 
 import logging
 from typing import Any
 
-from distributed import WorkerPlugin
+from distributed import NannyPlugin, WorkerPlugin
 
 OFFER = "jobqueue-offer"
 SETUP_FAILED = "jobqueue-setup-failed"
@@ -26,7 +26,24 @@ class Joining(WorkerPlugin):
             state.total_resources[name] = state.available_resources[name] = resources[name]
 
     def _notice_failure(self, record: logging.LogRecord) -> bool:
-        if str(record.msg).endswith("failed to setup") and record.exc_info:
-            news = {"words": record.getMessage(), "error": repr(record.exc_info[1])[:500]}
-            self._worker.log_event(SETUP_FAILED, news)
+        _report_failure(self._worker, record)
         return True
+
+
+class NannyJoining(NannyPlugin):
+    """Reports the plugins that fail while a nanny starts, such as ``UploadDirectory``."""
+
+    def setup(self, nanny: Any) -> None:
+        self._nanny = nanny
+        logging.getLogger("distributed.nanny").addFilter(self._notice_failure)
+
+    def _notice_failure(self, record: logging.LogRecord) -> bool:
+        if self._nanny.status.name != "running":
+            _report_failure(self._nanny, record)
+        return True
+
+
+def _report_failure(server: Any, record: logging.LogRecord) -> None:
+    if str(record.msg).endswith("failed to setup") and record.exc_info:
+        news = {"words": record.getMessage(), "error": repr(record.exc_info[1])[:500]}
+        server.log_event(SETUP_FAILED, news)

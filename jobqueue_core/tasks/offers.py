@@ -18,7 +18,7 @@ from jobqueue_core.batch.template import JobTemplate
 from jobqueue_core.errors import JobqueueError
 from jobqueue_core.fleet import Fleet, JobTime, key_in
 from jobqueue_core.host.clock import now
-from jobqueue_core.on_nodes import add_worker_plugin
+from jobqueue_core.on_nodes import add_nanny_plugin, add_worker_plugin
 from jobqueue_core.options.schema import STOCK_WORKER
 from jobqueue_core.tasks import in_worker
 from jobqueue_core.tasks.needs import CORES, MEMORY, Offer
@@ -73,6 +73,7 @@ class Offers(SchedulerPlugin):
         scheduler.handlers["set_resources"] = set_resources
         scheduler.add_plugin(self, name="jobqueue-offers")
         await add_worker_plugin(scheduler, "jobqueue-joining", _PLUGIN_AS_TEXT, "Joining")
+        await add_nanny_plugin(scheduler, "jobqueue-joining", _PLUGIN_AS_TEXT, "NannyJoining")
 
     def of_pool(self, pool: Pool) -> Offer:
         if offer := self._seen.get(pool.name):
