@@ -11,8 +11,9 @@ from distributed.deploy.adaptive import Adaptive
 
 from jobqueue_core.cluster.group import review_shares, slots
 from jobqueue_core.cluster.pool import Pool
+from jobqueue_core.cluster.supplies import name_of, supplies_of
 from jobqueue_core.fleet import MAX_JOBS, Estimate
-from jobqueue_core.tasks import Share, Supply, shares_of
+from jobqueue_core.tasks import Share, shares_of
 
 # As in Dask's own estimate, results may fill half of the memory of the workers that stay.
 _MEMORY_PER_BYTE_OF_RESULTS = 2
@@ -24,7 +25,7 @@ class JobAdaptive(Adaptive):
     def __init__(self, cluster: Any, pool: Pool, pools: Sequence[Pool], **options: Any) -> None:
         """For a group, ``pool`` is its first, in whose workers the target is counted."""
         self._pool, self._pools = pool, pools
-        self._share: Share | None = None
+        self._shares: dict[str, Share] = {}
         super().__init__(cluster, **options)
         self.loop.add_callback(self.adapt)  # No need to sit out the first interval.
 
@@ -33,21 +34,11 @@ class JobAdaptive(Adaptive):
         assert pool.driver
         workload = pool.driver.workload
         load = workload.by_needs() if len(self._pools) > 1 or workload.has_needs() else None
-        self._share = None
+        self._shares = {}
         if load is not None:  # Dask's own estimate is one number, and knows nothing of resources.
-            supplies = [
-                Supply(
-                    pool.driver.tasks.offer_of(each),
-                    _workers_possible(each),
-                    _workers_expected(each),
-                    adapts=each.adaptive is not None,
-                    running=workload.running_in({member.name for member in each.group}),
-                )
-                for each in self._pools
-                if each is each.group[0]
-            ]
-            self._share = shares_of(load, supplies, self.target_duration)[pool.name]
-            return max(math.ceil(self._share.workers), self._for_results())
+            supplies = supplies_of(self._pools, pool.driver.tasks)
+            self._shares = shares_of(load, supplies, self.target_duration)
+            return max(math.ceil(self._shares[name_of(pool.group)].workers), self._for_results())
         needed = workload.dasks_estimate(self.target_duration)
         if not workload.workers:
             return math.ceil(needed / (pool.shape.threads or 1))
@@ -86,6 +77,10 @@ class JobAdaptive(Adaptive):
             self._pool.driver.tasks.spare(self._pool.name, ())
         super().stop(*args, **kwargs)
 
+    @property
+    def _share(self) -> Share | None:
+        return self._shares.get(name_of(self._pool.group))
+
     async def _adapt_group(self) -> None:
         wanted = math.ceil(await self.target() * slots(self._pool))
         group, shared = self._pool.group, self._pool.shared
@@ -93,19 +88,29 @@ class JobAdaptive(Adaptive):
             return
         drivers = [pool.driver for pool in group if pool.driver]
         members = [pool.member for pool in group if pool.member]
+        ceiling = int(max(min(each.most, MAX_JOBS) * each.size for each in members))
+        own = [self._jobs_of_only(pool) for pool in group]
+        wanted += sum(jobs * each.size for jobs, each in zip(own, members, strict=True))
+        if wanted > ceiling:  # They may queue for long, and the other tasks go on meanwhile.
+            own = [math.ceil(jobs * ceiling / wanted) for jobs in own]
         before = shared.needed[0]
         shrinks = wanted / members[0].size < before
         estimate = Estimate(
             jobs=wanted,
-            ceiling=int(max(min(each.most, MAX_JOBS) * each.size for each in members)),
+            ceiling=ceiling,
             wait_count=self.wait_count,
             work_waits=shrinks and self._work_waits(),
             idle_jobs=[key for d in drivers for key in d.workers.idle_jobs()] if shrinks else (),
         )
         shared.adapt(estimate)
+        shared.reserve(own, (key for d in drivers for key in d.workers.least_busy_first()))
         review_shares(group)
         if (after := shared.needed[0]) != before:
             self._note_change(before * group[0].shape.workers, after * group[0].shape.workers)
+
+    def _jobs_of_only(self, pool: Pool) -> int:
+        """For the tasks that fit it, but not every pool of its list."""
+        return math.ceil(self._shares.get(pool.name, Share()).workers / pool.shape.workers)
 
     def _note_change(self, before: float, workers: float) -> None:
         status = "up" if workers > before else "down"
@@ -145,22 +150,6 @@ class JobAdaptive(Adaptive):
         if needed <= 0:
             return 0
         return math.ceil(workers * needed / limit) if limit else 1
-
-
-def _workers_possible(first: Pool) -> float:
-    """The most that a pool can come to have. For a group, in workers of its ``first``."""
-    most = max(pool.most_possible_jobs * pool.shape.workers * slots(pool) for pool in first.group)
-    return most / slots(first)
-
-
-def _workers_expected(first: Pool) -> float:
-    """The same, but only those that have started, if the rest are overdue."""
-    if not first.is_overdue:
-        return _workers_possible(first)
-    started = sum(
-        pool.fleet.summary().started_jobs * pool.shape.workers * slots(pool) for pool in first.group
-    )
-    return started / slots(first)
 
 
 def adaptive_class(wanted: type[Adaptive]) -> type[JobAdaptive]:

@@ -88,8 +88,9 @@ class Pool:
 
     @property
     def can_be_asked(self) -> bool:
-        """Whether a task that only it can run will get a worker. A list asks its first pool."""
-        is_asked = self is self.group[0] or self.target or self.fleet.summary().live_jobs
+        """Whether a task that only it can run will get a worker."""
+        # Under scale(), a list may have met its target with the jobs of other pools.
+        is_asked = self.adaptive or not self.shared or self.target or self.fleet.summary().live_jobs
         return bool(is_asked and self.most_possible_jobs)
 
     @property

@@ -5,6 +5,9 @@ asked of the first pool at once, of the second when it has been lacking for `QUE
 seconds, of the third after twice that, and so on. So no pool has more jobs queued than would make
 up the lack by themselves, and when nothing is lacking, none has any.
 
+Jobs can be reserved for a pool, for tasks that not every pool can run. Those count before all
+others, and are asked of it at once.
+
 The pools' jobs may differ in size. So amounts here are fractions of the target or of the maximum.
 """
 
@@ -12,7 +15,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from jobqueue_core.fleet.adapting import Adapter, Estimate
@@ -45,6 +48,7 @@ class SharedTarget:
         self._adapter = Adapter(self._sizes_of_working_jobs)
         self._estimate = 0
         self._idle_jobs: Sequence[str] = ()
+        self._reserved: Sequence[int] = [0] * len(members)
         self._lack = _Lack()
         self._shares: list[Share | None] = [None] * len(members)
 
@@ -59,11 +63,17 @@ class SharedTarget:
         """Take new bounds for the same pools. A pool's turn to be asked comes no later for it."""
         self._members, self._estimate, self._leave_first = members, estimate, leave_first
         self._adapter.reset()
-        self._idle_jobs = ()
+        self._idle_jobs, self._reserved = (), [0] * len(members)
 
     def adapt(self, estimate: Estimate) -> None:
         self._estimate, self._idle_jobs = self._adapter.choose(estimate, self._estimate)
         self._leave_first = self._idle_jobs
+
+    def reserve(self, jobs: Sequence[int], least_busy_first: Iterable[str]) -> None:
+        """For each member, its jobs of the last estimate that no other's can stand in for."""
+        self._reserved = jobs
+        if any(jobs):  # Others may have to make room.
+            self._leave_first = self._idle_jobs or list(least_busy_first)
 
     def is_overdue(self, now: float) -> bool:
         """Whether even the last member has had its time to make up the lack."""
@@ -86,17 +96,17 @@ class SharedTarget:
     def _divide(self, holdings: Sequence[Holdings], now: float) -> list[Share]:
         needed, most = self.needed, [each.most for each in self._members]
         # If there are too many, those that come last here are given up.
-        tally = _Tally(needed, most)
+        tally = _Tally(needed, most, [0] * len(needed))
+        tally.reserved = tally.keep(self._reserved)
         busy = tally.keep([each.working - each.idle for each in holdings])
         idle = tally.keep([each.idle for each in holdings])
-        lack_of_workers = tally.lack
+        lack_of_workers, reserved_without_workers = tally.lack, tally.reserved
         starting = tally.keep([each.starting for each in holdings])
         room_for_expiring = tally.room
         forgone = tally.keep([each.forgone for each in holdings])
         # An expiring job stays until its replacement has workers.
-        expiring = _Tally(needed, most, lack_of_workers, room_for_expiring).keep(
-            [each.expiring for each in holdings]
-        )
+        for_now = _Tally(needed, most, reserved_without_workers, lack_of_workers, room_for_expiring)
+        expiring = for_now.keep([each.expiring for each in holdings])
 
         room = 1 - sum(
             each.running / limit for each, limit in zip(holdings, most, strict=True) if limit
@@ -115,11 +125,12 @@ class SharedTarget:
                 lack = self._lack.older_than(now - turn * QUEUE_PATIENCE) / needed[0]
             if not held.stopped:
                 turn += 1
-            asked = _covering(lack, needed[place])
+            shared = int(min(_covering(lack, needed[place]), _fitting(tally.room, most[place])))
+            asked = tally.reserved[place] + shared
             working = busy[place] + idle[place]
             kept = working + starting[place] + forgone[place]
             jobs = max(kept + asked, working + expiring[place])
-            own = kept + asked if place == first else kept
+            own = kept + (asked if place == first else tally.reserved[place])
             shares.append(Share(jobs, min(asked, fitting[place]), second_tries=jobs - own))
         return shares
 
@@ -133,17 +144,25 @@ class _Tally:
 
     needed: Sequence[float]
     most: Sequence[float]
+    reserved: Sequence[int]
+    """Places that are already counted, and that each member's jobs fill first."""
     lack: float = 1
     room: float = 1
 
     def keep(self, jobs: Sequence[int]) -> list[int]:
         """Of these numbers of jobs, one for each member, how many are worth keeping."""
-        kept = []
-        for count, needed, most in zip(jobs, self.needed, self.most, strict=True):
-            kept.append(int(min(count, _covering(self.lack, needed), _fitting(self.room, most))))
-            if kept[-1]:
-                self.lack = max(0, self.lack - kept[-1] / needed)
-                self.room -= kept[-1] / most
+        kept, reserved = [], []
+        for count, places, needed, most in zip(
+            jobs, self.reserved, self.needed, self.most, strict=True
+        ):
+            beyond = max(0, count - places)
+            more = int(min(beyond, _covering(self.lack, needed), _fitting(self.room, most)))
+            if more:
+                self.lack = max(0, self.lack - more / needed)
+                self.room -= more / most
+            kept.append(min(count, places) + more)
+            reserved.append(max(0, places - count))
+        self.reserved = reserved
         return kept
 
 

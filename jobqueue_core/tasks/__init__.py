@@ -14,7 +14,7 @@ when more workers join. When a worker dies, the tasks that it ran are held until
 from jobqueue_core.tasks.blame import likely_running
 from jobqueue_core.tasks.deaths import Death
 from jobqueue_core.tasks.lessons import Outgrown
-from jobqueue_core.tasks.needs import Needs, Offer
+from jobqueue_core.tasks.needs import Needs, Offer, at_once
 from jobqueue_core.tasks.scattering import mark_own_timeouts
 from jobqueue_core.tasks.shares import Share, Supply, shares_of
 from jobqueue_core.tasks.tasks import Tasks
@@ -29,6 +29,7 @@ __all__ = [
     "Supply",
     "Tasks",
     "Workload",
+    "at_once",
     "clients_have_heard",
     "likely_running",
     "mark_own_timeouts",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ class Supply(NamedTuple):
     """Fewer than are possible, if its jobs are overdue."""
     adapts: bool = True
     running: Mapping[Needs, int] = {}
+    is_for: Callable[[Needs], bool] = lambda needs: True
 
 
 @dataclass
@@ -42,11 +43,11 @@ def shares_of(load: Load, pools: Sequence[Supply], target_duration: float) -> di
         is_learned = needs._replace(resources=(), held=False) != NOTHING
         tasks: float = count if is_learned else math.ceil(min(count, seconds / target_duration))
         are_short = tasks < count
-        there = {}
-        for pool in pools:  # A task that runs calls for no job in another pool.
+        there, askable = {}, [pool for pool in pools if pool.is_for(needs)]
+        for pool in askable:  # A task that runs calls for no job in another pool.
             there[pool.offer.pool] = running = min(tasks, pool.running.get(needs, 0))
             tasks -= running
-        for pool in _in_order(needs, pools):
+        for pool in _in_order(needs, askable):
             if (wanted := tasks + there[pool.offer.pool]) > 0:
                 share, per_worker = shares[pool.offer.pool], at_once(needs, pool.offer)
                 share.workers += min(wanted / per_worker, pool.possible)

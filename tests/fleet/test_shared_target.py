@@ -119,6 +119,65 @@ def test_adapting_gives_up_the_idle_job_whichever_pool_it_is_in():
     assert counts(site) == [(0, 0), (1, 0)]
 
 
+def wanting(site, jobs, most, reserved):
+    site.target.adapt(Estimate(jobs=jobs, ceiling=most, wait_count=1))
+    site.target.reserve(reserved, ())
+
+
+@pytest.mark.parametrize("most", [1, 4])
+def test_a_reserved_job_gets_room_within_the_maximum_and_is_renewed_in_its_pool(most):
+    site, first, second = sharing(2, 2, most=most, walltime=600)
+    first.parks = second.parks = True
+    wanting(site, most, most, [0, 0])
+    site.run(60)
+    assert counts(site) == [(most, 0), (0, 0)]
+    wanting(site, most, most, [0, 1])
+    for _ in range(3):
+        site.run(400)
+        assert counts(site) == [(most - 1, 0), (1, 0)]
+    assert site.most_running == most
+    assert first.lost_work == second.lost_work == 0
+
+
+def test_a_quicker_pool_does_not_take_the_place_of_a_reserved_job():
+    site, *_ = sharing(NEVER, 1, most=3)
+    wanting(site, 3, 3, [1, 0])
+    site.run(120)
+    assert counts(site) == [(0, 1), (2, 0)]
+
+
+def test_an_expiring_reserved_job_stays_while_its_replacement_waits():
+    site, _, second = sharing(1, 100, most=4, walltime=1200)
+    wanting(site, 1, 4, [0, 1])
+    site.run(110)
+    second.queue_wait = NEVER
+    while len(second.asked(Submit)) < 2:
+        site.run(5)
+    site.run(30)
+    assert counts(site) == [(0, 0), (1, 1)]
+
+
+@settings(max_examples=12)
+@given(
+    st.lists(
+        st.tuples(st.sampled_from([1, 10, 45]), st.integers(1, 4), st.integers(0, 2)),
+        min_size=2,
+        max_size=3,
+    ),
+    st.integers(4, 9),
+)
+def test_whatever_is_reserved_runs_and_the_maximum_holds(pools, others):
+    waits, sizes, reserved = zip(*pools, strict=True)
+    most = others + sum(size * jobs for _, size, jobs in pools)
+    site, *worlds = sharing(*waits, most=most, sizes=sizes)
+    for jobs in ([0] * len(pools), reserved):
+        wanting(site, most, most, jobs)
+        site.run(200, step=2)
+        running = [len(world.running) for world in worlds]
+        assert all(has >= least for has, least in zip(running, jobs, strict=True))
+        assert most - 4 < sum(n * size for n, size in zip(running, sizes, strict=True)) <= most
+
+
 def test_a_pool_is_overdue_while_it_has_lacked_jobs_for_long():
     world = World(queue_wait=40)
     world.fleet.scale(1)

@@ -5,7 +5,7 @@ import time
 
 import dask
 import pytest
-from distributed import Client, Event, WorkerPlugin, get_worker, wait, worker_client
+from distributed import Client, Event, NannyPlugin, WorkerPlugin, get_worker, wait, worker_client
 
 from jobqueue_core import ConfigError
 from jobqueue_core.testing import wait_until
@@ -44,6 +44,31 @@ def test_they_call_for_jobs_and_spread_over_them(start, tmp_path, given, name):
         assert all(Event(f"began {number}").wait(90) for number in range(2))
         Event("go").set()
         assert len(set(client.gather(futures))) == 2
+
+
+@pytest.mark.parametrize("order", [["small", "large"], ["large", "small"]])
+def test_a_list_of_pools_gets_a_job_in_the_one_that_a_task_fits(start, order):
+    cluster = start(pools={"small": {"memory": "700MiB"}, "large": {"memory": "3GiB"}})
+    cluster.scale(jobs=1, pool="small")
+    with Client(cluster) as client:
+        earlier = client.submit(os.getpid, pure=False)
+        pid = earlier.result()
+        cluster.adapt(pool=order, minimum_jobs=1, maximum_jobs=1, interval="100ms")
+        assert client.submit(abs, earlier, resources={"MEMORY": 2e9}).result() == pid
+    small, large = cluster.jobs
+    assert (small.pool, large.pool) == ("small", "large")
+    assert small.ended_at <= large.started_at
+
+
+def test_a_task_is_named_if_a_scaled_list_has_jobs_only_in_other_pools(start, caplog):
+    cluster = start(pools={"small": {"memory": "700MiB"}, "large": {"memory": "3GiB"}})
+    cluster.scale(jobs=1, pool="small")
+    with Client(cluster) as client:
+        client.wait_for_workers(1)
+        cluster.scale(jobs=1, pool=["large", "small"])
+        waiting = client.submit(abs, 1, resources={"MEMORY": 2e9})
+        wait_until(lambda: "Pool 'large' could run it, but gets no jobs" in caplog.text)
+        assert waiting.status == "pending"
 
 
 def test_memory_and_cores_choose_the_first_pool_that_has_them(start):
@@ -117,11 +142,12 @@ def test_one_that_nothing_can_run_is_named_and_no_job_is_paid_for(start, caplog)
     assert caplog.text.count("could run it, but gets no jobs") == 1
 
 
-def test_a_plugin_that_fails_in_a_later_job_is_reported(start, caplog):
-    class Licence(WorkerPlugin):
+@pytest.mark.parametrize("kind", [WorkerPlugin, NannyPlugin])
+def test_a_plugin_that_fails_in_a_later_job_is_reported(start, caplog, kind):
+    class Licence(kind):
         name = "licence"
 
-        def setup(self, worker):
+        def setup(self, **server):
             raise OSError("no seat is free")
 
     cluster = start()
