@@ -73,7 +73,8 @@ def _start_fork_server() -> None:
         with contextlib.suppress(ImportError):
             importlib.import_module(module)
     for prepare in (_read_versions, _read_certificates, _read_config_files):
-        with contextlib.suppress(ImportError, AttributeError):
+        # These use private names, which are something else in other versions.
+        with contextlib.suppress(Exception):
             prepare()
     if threading.active_count() > 1:  # A site's own start-up code may have begun one.
         return
@@ -114,7 +115,7 @@ def _read_versions() -> None:
 
 
 def _read_certificates() -> None:
-    """Tornado loads all of the system's at a process's first TLS connection, and uses none."""
+    """Tornado 6.6 loads all of the system's at each process's first TLS connection, in vain."""
     from tornado import netutil
 
     if sys.platform == "linux":  # Elsewhere, that may start threads.

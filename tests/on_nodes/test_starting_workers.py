@@ -91,6 +91,15 @@ def test_workers_of_one_fork_server_draw_different_random_numbers(start):
         assert len({x for pair in client.run(draw).values() for x in pair}) == 6
 
 
+def test_workers_start_with_a_tornado_that_loads_its_certificates_on_import(start, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import ssl, tornado.iostream, tornado.netutil\n"
+        "tornado.netutil._client_ssl_defaults = ssl.create_default_context()\n"
+    )
+    with Client(start(n_workers=1, job_script_prologue=f"export PYTHONPATH={tmp_path}")) as client:
+        assert client.submit(abs, -1).result() == 1
+
+
 @pytest.mark.parametrize("options", [{"start_method": "spawn", "cores": 2}, {"nanny": False}])
 def test_other_ways_to_start_workers_compute_and_leave_cleanly(start, options):
     cluster = start(n_workers=1, **options)
