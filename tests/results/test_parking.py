@@ -1,5 +1,6 @@
 """Results that wait on disk between jobs, with real workers."""
 
+import asyncio
 import errno
 import os
 import signal
@@ -260,7 +261,7 @@ def test_scatter_waits_for_its_timeout_only_once(start, dasks_own):
         Client(cluster) as client,
     ):
         began = time.monotonic()
-        with pytest.raises(TimeoutError):
+        with pytest.raises(asyncio.TimeoutError):
             client.scatter(5, timeout=6)
         assert 6 <= time.monotonic() - began < 12
 
