@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import functools
 import io
 import itertools
 import logging
 import pickle
+import threading
 from collections.abc import Coroutine, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -35,14 +35,18 @@ _VALUES = {kind.__name__: kind for kind in (ClusterReport, PoolReport, TaskRepor
 
 _last_shown: dict[str, int] = {}
 """By Dask scheduler, the latest message. A cell that is run again makes a second handle."""
+_loops: dict[str, Any] = {}
+_starting_a_loop = threading.Lock()
 
 
-@functools.cache
 def shared_loop(purpose: str) -> Any:
     """Handles are dropped without a close, so none may own a thread."""
-    runner = LoopRunner()
-    runner.start()
-    return runner.loop
+    with _starting_a_loop:  # A link that began on one loop would hang on another.
+        if purpose not in _loops:
+            runner = LoopRunner()
+            runner.start()
+            _loops[purpose] = runner.loop
+        return _loops[purpose]
 
 
 def in_background(work: Coroutine[Any, Any, _Value]) -> Future[_Value]:

@@ -29,6 +29,7 @@ from jobqueue_core import (
     make_cluster,
 )
 from jobqueue_core.batch.user_options import UserOptions
+from jobqueue_core.detached import link
 from jobqueue_core.detached.files import ClusterFiles, Record
 from jobqueue_core.detached.followed_job import FollowedJob
 from jobqueue_core.detached.on_this_host import OnThisHost
@@ -87,6 +88,17 @@ def test_callers_that_race_share_one_cluster_which_outlives_them(state_home, tmp
     assert (queues.keys_under(state_home), list(state_home.glob("ledger/*"))) == ([], [])
     with pytest.raises(JobqueueError, match=r"No cluster named 'a/b c' is running\. See"):
         connect("a/b c")
+
+
+def test_threads_that_make_their_first_handles_at_once_share_one_loop(monkeypatch):
+    class SlowRunner:
+        def start(self):
+            time.sleep(0.2)
+            self.loop = object()
+
+    monkeypatch.setattr(link, "LoopRunner", SlowRunner)
+    with ThreadPoolExecutor() as threads:
+        assert len(set(threads.map(link.shared_loop, ["raced for"] * 3))) == 1
 
 
 def test_an_error_at_its_start_is_raised_here():
