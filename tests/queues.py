@@ -38,7 +38,7 @@ def processes_with(*starts):
     """Those whose command line has, for each of these, a word that starts with it."""
     return [
         process
-        for process in psutil.process_iter(["cmdline"], ad_value=())
+        for process in psutil.process_iter(["cmdline", "ppid"], ad_value=())
         if all(any(w.startswith(str(s)) for w in process.info["cmdline"] or ()) for s in starts)
     ]
 

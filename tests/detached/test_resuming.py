@@ -120,7 +120,9 @@ def test_killed_at_random_and_resumed_by_two_at_once(tmp_path, state_home, seed)
             cluster = threads.submit(connect, "mine").result()
         assert cluster.scheduler_address == same_call.result().scheduler_address
         # Until its exec, a job that the owner starts has the owner's command line.
-        wait_until(lambda: len(queues.processes_with("owner", ClusterFiles.of("mine").path)) == 1)
+        found = queues.processes_with("owner", ClusterFiles.of("mine").path)
+        parents = {process.pid: process.info["ppid"] for process in found}
+        assert sum(parent not in parents for parent in parents.values()) == 1
     cli("wait", "mine")
     with Client(cluster) as client:
         assert (client.get_dataset("columns").compute() == values).all()
