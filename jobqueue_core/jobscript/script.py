@@ -17,8 +17,6 @@ from jobqueue_core.options.schema import STOCK_WORKER
 from jobqueue_core.options.settings import Settings
 from jobqueue_core.options.shape import Shape
 
-# Longer, and the fork server's socket no longer fits the limit on Unix socket paths.
-_LONGEST_TMPDIR = 70
 # A batch scheduler that adds up resident sizes counts shared pages once for each process.
 _ROOM_FOR_A_FORK_SERVER = 2**30
 _START_METHOD = "DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD"
@@ -198,11 +196,7 @@ class Script:
         return bool(self.job.gpus) and self.shape.processes > 1
 
     def _choose_start_method(self) -> list[str]:
-        """After the prologue, which may change TMPDIR."""
         lines = [f"export {_START_METHOD}={self._start_method}"]
-        if self._start_method == "forkserver":
-            fits = f'[ "${{#jq_tmp}}" -le {_LONGEST_TMPDIR} ]'
-            lines += ["jq_tmp=${TMPDIR:-}", f"{fits} || {_START_METHOD}=spawn"]
         if self._shares_imports:
             lines += [f"jq_launcher=$jq_inputs/{WORKER_LAUNCHER}"]
             lines += ['[ -r "$jq_launcher" ] || jq_launcher=']

@@ -14,6 +14,7 @@ import gc
 import importlib
 import os
 import sys
+import tempfile
 import threading
 import traceback
 from collections.abc import Iterator, Sequence
@@ -33,6 +34,8 @@ _ALSO = (
     "numpy.random",  # Each worker seeds it afresh.
     "tornado.platform.asyncio",
 )
+# Longer, and the fork server's socket does not fit there. short_socket.py then finds it a place.
+_LONGEST_TMPDIR = 70
 
 
 def main() -> None:
@@ -67,7 +70,8 @@ def _start_fork_server() -> None:
 
     from distributed.utils import get_mp_context
 
-    if get_mp_context().get_start_method() != "forkserver":
+    has_room = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TMPDIR
+    if not has_room or get_mp_context().get_start_method() != "forkserver":
         return
     for module in _ALSO:
         with contextlib.suppress(ImportError):

@@ -235,7 +235,8 @@ def test_a_limit_on_each_process_is_not_shared_out(flag, total, each):
     options = {"cores": 4, "memory": total, "job_mem": "8G", "python": "echo"}
     script = Bench("slurm", **options).script
     (helper,) = re.findall(r"(?m)^jq_positive\(\).*\n", script)
-    budget = helper + script[script.index("jq_id=") : script.index("jq_tmp=")]
+    end = script.index("export DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD")
+    budget = helper + script[script.index("jq_id=") : end]
     (limit,) = re.findall(r"--memory-limit (.*?) --", script)
     code = f"ulimit {flag} 1048576; SLURM_MEM_PER_NODE=8192\n{budget}\necho {limit}"
     assert subprocess.check_output(["bash", "-c", code], text=True) == f"{each}\n"

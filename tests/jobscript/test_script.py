@@ -201,19 +201,17 @@ def test_auto_cores_follow_the_affinity():
     assert job.flag("--nthreads") == 1
 
 
-@pytest.mark.parametrize(("tmpdir", "method"), [("/tmp", "forkserver"), ("/t" * 44, "spawn")])
-def test_several_workers_start_from_a_fork_server_if_its_socket_fits(tmpdir, method):
+def test_several_workers_start_from_a_fork_server():
     job = Job(cores=2, python="printenv DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD; :")
-    job.run(TMPDIR=tmpdir)
-    assert job.log.read_text().strip() == method
+    job.run()
+    assert job.log.read_text().strip() == "forkserver"
 
 
-@pytest.mark.parametrize(("tmpdir", "method"), [("/tmp", "forkserver"), ("/t" * 44, "spawn")])
-def test_a_nanny_never_forks_its_worker(tmpdir, method):
+def test_a_nanny_never_forks_its_worker():
     with dask.config.set({"distributed.worker.multiprocessing-method": "fork"}):
         job = Job(python="printenv DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD; :")
-        job.run(TMPDIR=tmpdir)
-    assert job.log.read_text().strip() == method
+        job.run()
+    assert job.log.read_text().strip() == "forkserver"
     with pytest.raises(ConfigError, match="start_method='fork': write 'spawn' or 'forkserver'"):
         Job(start_method="fork")
 

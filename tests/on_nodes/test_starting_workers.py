@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import tempfile
 import time
 from types import SimpleNamespace
 
@@ -125,6 +126,22 @@ def test_a_python_that_sets_a_long_tmpdir_still_starts_several_workers(start, tm
     with Client(cluster) as client:
         client.wait_for_workers(2)
         assert set(client.run(os.getenv, "TMPDIR").values()) == {str(long)}
+
+
+@pytest.mark.parametrize(
+    ("variable", "name", "cores"),
+    [("TMPDIR", "x" * 110, 2), ("TMP", "x" * 110, 1), ("TEMP", "é" * 45, 2)],
+    ids=["TMPDIR", "TMP-as-on-grid-engine", "long-only-in-bytes"],
+)
+def test_workers_start_in_a_job_whose_temporary_folder_has_a_long_path(
+    start, variable, name, cores
+):
+    with tempfile.TemporaryDirectory(prefix=name, dir="/tmp") as long:
+        prologue = ["unset TMPDIR TEMP TMP", f"export {variable}={long}"]
+        with start(cores=cores, n_workers=cores, job_script_prologue=prologue) as cluster:
+            cluster.wait_for_workers(cores)
+            with Client(cluster) as client:
+                assert set(client.run(tempfile.gettempdir).values()) == {long}
 
 
 def test_an_idle_worker_polls_less_and_is_profiled_again_when_it_works(start):
