@@ -35,6 +35,8 @@ async def protect_connections(
     """Apply `tls_errors` here, and in each worker and nanny as it joins."""
     if scheduler.address.partition("://")[0] in ENCRYPTED_PROTOCOLS:
         cleanups.enter_context(logs.filtered("distributed.comm.tcp", _is_not_a_hang_up))
+        # Not taken off again: such a connection may outlast the cluster.
+        logging.getLogger("tornado.application").addFilter(_is_not_a_late_hang_up)
         if protect_this_process(features):
             await run_on_nodes(scheduler, "jobqueue-tls", _PATCH_AS_TEXT)
 
@@ -51,3 +53,10 @@ def _is_not_a_hang_up(record: logging.LogRecord) -> bool:
     if "TLS handshake failed" not in str(record.msg):
         return True
     return not any(isinstance(cause, _HANG_UPS) for cause in record.args or ())
+
+
+def _is_not_a_late_hang_up(record: logging.LogRecord) -> bool:
+    """Dask's own note of such a hang-up fails with a traceback, once it has stopped listening."""
+    error = record.exc_info[1] if record.exc_info else None
+    is_late = isinstance(error, ValueError) and "non-started TCPListener" in str(error)
+    return not (error and is_late and isinstance(error.__context__, _HANG_UPS))

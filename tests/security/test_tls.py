@@ -1,3 +1,4 @@
+import asyncio
 import socket
 import ssl
 import stat
@@ -8,6 +9,7 @@ from distributed import Client
 from distributed.comm import connect, get_address_host_port
 from distributed.security import Security
 
+from jobqueue_core import make_cluster
 from jobqueue_core.testing import wait_until
 
 
@@ -53,6 +55,25 @@ def test_a_wrong_certificate_is_logged_and_a_hang_up_is_not(start, caplog):
     with socket.create_connection(address) as line, pytest.raises(OSError, match="CERTIFICATE"):
         stranger.wrap_socket(line)
     wait_until(lambda: "handshake failed" in caplog.text)
+
+
+def test_a_hang_up_after_the_close_prints_no_traceback(caplog):
+    async def hang_up_late():
+        cluster = await make_cluster("local", asynchronous=True, dashboard_address="127.0.0.1:0")
+        address = get_address_host_port(cluster.scheduler_address)
+        reader, writer = await asyncio.open_connection(*address)
+        async with Client(cluster, asynchronous=True):  # It is accepted after the other.
+            pass
+        await cluster.close()
+        writer.write_eof()
+        await reader.read()
+        writer.close()
+        await writer.wait_closed()
+        while any("_handle_stream" in repr(task) for task in asyncio.all_tasks()):
+            await asyncio.sleep(0.01)
+
+    asyncio.run(hang_up_late())
+    assert not [record for record in caplog.records if record.exc_info]
 
 
 def test_a_users_own_security_is_honoured(start):
