@@ -249,7 +249,7 @@ class Blame(SchedulerPlugin):
         company = Alone.WORKER if has_company else Alone.NO
         run = Run(offer=offer, company=company, deaths=history.deaths)
         needs = after_memory(before, run, self._moves.offers_for(ts))
-        if needs is None or not (has_company or needs.memory > before.memory):
+        if needs is None or not (has_company or needs.memory > offer.memory):
             self._moves.advice(ts, "memory", offer)
             return False
         self._moves.go_on(ts, needs, "memory", offer)

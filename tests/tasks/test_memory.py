@@ -113,6 +113,20 @@ def test_a_memory_error_or_large_inputs_move_a_task_too(start):
             client.submit(never).result()
 
 
+@pytest.mark.parametrize("cores", [1, 3])
+def test_tasks_that_were_already_sent_when_their_kind_moved_follow_it(start, cores):
+    def under_ulimit(number):
+        if get_worker().memory_manager.memory_limit < 2**30:
+            raise MemoryError
+        return number
+
+    small = {"memory": "400MiB", "cores": cores, "processes": 1, "n_workers": 1}
+    cluster = start(pools={"small": small, "large": {"memory": "2GiB"}})
+    cluster.adapt(pool="large", maximum_jobs=1, interval="100ms")
+    with Client(cluster) as client:
+        assert client.gather(client.map(under_ulimit, range(30))) == list(range(30))
+
+
 def test_a_worker_that_is_paused_for_good_is_restarted_and_keeps_its_results(
     start, simulate, caplog, monkeypatch
 ):
