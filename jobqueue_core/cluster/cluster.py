@@ -405,6 +405,7 @@ class JobqueueCluster(ClusterWithTables):
             fleets=[pool.fleet for pool in pools],
             bill=self._setup.result().bill,
             workload=wiring.tasks.workload,
+            lessons=wiring.tasks.lessons,
             somebody_waits=wiring.somebody_waits,
             features=features,
             lasting=wiring.results.lasting,

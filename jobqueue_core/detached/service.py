@@ -38,7 +38,7 @@ from jobqueue_core.host.folder import Folder
 from jobqueue_core.logs import ClusterLog
 from jobqueue_core.options.schema import ClusterOptions
 from jobqueue_core.results import Lasting, StoreKeys
-from jobqueue_core.tasks import Workload, clients_have_heard
+from jobqueue_core.tasks import Lessons, Workload, clients_have_heard
 from jobqueue_core.version import __version__
 
 HANDLES = Feature(
@@ -79,6 +79,7 @@ class Served:
     fleets: Sequence[Fleet]
     bill: Bill
     workload: Workload
+    lessons: Lessons | None
     somebody_waits: Callable[[], bool]
     features: Features
     lasting: Lasting

@@ -13,7 +13,7 @@ when more workers join. When a worker dies, the tasks that it ran are held until
 
 from jobqueue_core.tasks.blame import likely_running
 from jobqueue_core.tasks.deaths import Death
-from jobqueue_core.tasks.lessons import Outgrown
+from jobqueue_core.tasks.lessons import Lessons, Outgrown
 from jobqueue_core.tasks.needs import Needs, Offer, at_once
 from jobqueue_core.tasks.scattering import mark_own_timeouts
 from jobqueue_core.tasks.shares import Share, Supply, shares_of
@@ -22,6 +22,7 @@ from jobqueue_core.tasks.workload import Workload, clients_have_heard, stimulus
 
 __all__ = [
     "Death",
+    "Lessons",
     "Needs",
     "Offer",
     "Outgrown",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -110,6 +110,27 @@ class Lessons(SchedulerPlugin):
         kind.moves[what] += 1
         if kind.moves[what] >= max(_MOVES_FOR_A_KIND, self._untroubled[name] + 1):
             self._learn_of_kind(name, what, getattr(history.needs, what))
+
+    def of_task_itself(self, ts: TaskState) -> Needs | None:
+        """None if it only follows its kind."""
+        return history.needs if (history := self._tasks.get(ts)) else None
+
+    def of_kinds(self) -> dict[str, Needs]:
+        return {name: kind.needs for name, kind in self._kinds.items() if kind.needs != NOTHING}
+
+    def go_on_from(self, tasks: Mapping[Key, Needs], kinds: Mapping[str, Needs]) -> None:
+        """Another Dask scheduler learned these. The user may since have changed the pools."""
+        offers = [self._offers.of_pool(pool) for pool in self._offers.pools]
+
+        def has_a_pool(needs: Needs) -> bool:
+            return any(at_once(needs, offer) for offer in offers)
+
+        self._kinds |= {name: _Kind(needs) for name, needs in kinds.items() if has_a_pool(needs)}
+        for key, needs in tasks.items():
+            if (ts := self._scheduler.tasks.get(key)) and has_a_pool(_with_declared(ts, needs)):
+                self._tasks[ts] = History(needs)
+        if tasks or kinds:
+            self._tell(None)
 
     def transition(self, key: Key, start: str, finish: str, *args: Any, **details: Any) -> None:
         if finish == "memory" and start == "processing":

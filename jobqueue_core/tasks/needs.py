@@ -6,7 +6,7 @@ import enum
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dask.utils import format_bytes
 
@@ -53,6 +53,20 @@ class Needs(NamedTuple):
     @property
     def learned(self) -> Needs:
         return self._replace(resources=(), places=frozenset())
+
+    def to_save(self) -> dict[str, float]:
+        """What was learned, for another Dask scheduler. All of its jobs will be new."""
+        amounts = {"memory": self.memory, "share": self.share, "walltime": self.walltime}
+        return {name: n for name, n in (amounts | {"alone": int(self.alone)}).items() if n}
+
+    @staticmethod
+    def from_saved(saved: Mapping[str, Any]) -> Needs:
+        return Needs(
+            memory=int(saved.get("memory", 0)),
+            share=int(saved.get("share", 0)),
+            walltime=float(saved.get("walltime", 0)),
+            alone=Alone(saved.get("alone", 0)),
+        )
 
     def memory_in(self, offer: Offer) -> float:
         return max(self.memory, min(self.share, offer.memory))

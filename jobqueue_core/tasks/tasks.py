@@ -30,6 +30,8 @@ from jobqueue_core.tasks.workload import Workload
 class Tasks:
     """The tasks of one Dask scheduler. This class leaves them all to Dask: see `for_cluster`."""
 
+    lessons: Lessons | None = None
+
     def __init__(self, workload: Workload, offers: Offers) -> None:
         self.workload, self._offers = workload, offers
 
@@ -92,6 +94,8 @@ class Tasks:
 class _FollowedTasks(Tasks):
     """The same in full, where Dask has every name that this takes."""
 
+    lessons: Lessons
+
     def __init__(
         self,
         scheduler: Scheduler,
@@ -100,7 +104,7 @@ class _FollowedTasks(Tasks):
         warn: Callable[[str], None],
         on_outgrown: Callable[[Outgrown], None],
     ) -> None:
-        self._lessons = lessons = Lessons(scheduler, offers)
+        self.lessons = lessons = Lessons(scheduler, offers)
         self._parents = parents = Parents(scheduler)
         lines = Lines(lessons, offers)
         self._placement = placement = Placement(scheduler, lessons, offers, lines, parents)
@@ -118,7 +122,7 @@ class _FollowedTasks(Tasks):
         await self._offers.install()
 
     def review(self) -> None:
-        self._lessons.review()
+        self.lessons.review()
         self._blame.review()
         self._moves.review()
         self._placement.review()

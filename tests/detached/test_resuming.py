@@ -6,6 +6,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.array
+import dask.utils
 import numpy
 import psutil
 import pytest
@@ -152,6 +153,45 @@ def test_a_shuffle_through_files_goes_on_although_an_input_was_cut_short(tmp_pat
         assert (client.get_dataset("c").compute() == values).all()
     assert step.runs().total() <= 33
     assert "starts again" not in ClusterFiles.of("mine").log.read_text()
+
+
+@pytest.mark.parametrize("large_after", ["2GiB", "400MiB"], ids=["as before", "made small"])
+def test_tasks_that_have_moved_stay_in_their_pool_if_it_still_fits(tmp_path, large_after):
+    def run(number):
+        limit = get_worker().memory_manager.memory_limit
+        step(number)
+        if limit < 2**30 and not (tmp_path / "fixed").exists():
+            raise MemoryError
+        return limit
+
+    def start(large):
+        gate = f"until [ -e {tmp_path}/open ]; do sleep 0.2; done"
+        pools = {
+            "small": {"memory": "400MiB", "n_workers": 1},
+            "large": {"memory": large, "n_workers": 1, "job_script_prologue": gate},
+        }
+        return make_cluster("local", pools=pools, **OPTIONS)
+
+    def saved():
+        return journal_of.read(ClusterFiles.of("mine").journal)
+
+    step = noting(tmp_path)
+    with start("2GiB") as cluster, Client(cluster) as client:
+        client.publish_dataset(single=client.submit(run, 100, key="single"))
+        wait_until(lambda: any("memory" in needs for needs in saved().needs.values()))
+        client.publish_dataset(sweep=client.map(run, range(30), key="sweep"))
+        wait_until(lambda: saved().facts["needs"])
+    rest()
+    before = step.runs()
+    assert len(before) < 31  # The others only follow their kind.
+    if large_after == "400MiB":
+        (tmp_path / "fixed").touch()
+    with start(large_after) as cluster, Client(cluster) as client:
+        cluster.wait_for_workers(1)
+        (tmp_path / "open").touch()
+        futures = [client.get_dataset("single"), *client.get_dataset("sweep")]
+        assert set(client.gather(futures)) == {dask.utils.parse_bytes(large_after)}
+    assert set((step.runs() - before).values()) == {1}
 
 
 def test_the_work_is_not_done_until_its_results_are_saved(tmp_path):

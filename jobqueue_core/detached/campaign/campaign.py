@@ -113,7 +113,12 @@ class Campaign:
                 raise restoring.refusal(self._saved, "this Dask lacks what that takes")
             return
         self._graph = Graph(
-            scheduler, served.lasting, served.workload, self._tally, self._cannot_save
+            scheduler,
+            served.lasting,
+            served.workload,
+            served.lessons,
+            self._tally,
+            self._cannot_save,
         )
         self._besides = Besides(scheduler, served.targets, self._cannot_save, self._saved_soon)
         files = await self._thread.run(self._files_in_store)
@@ -149,6 +154,8 @@ class Campaign:
             fleet.wait_for_work()
         for ts in loaded.carry_out(served.cluster.scheduler, served.lasting, files):
             self._tally.failed(ts, None)
+        if served.lessons:
+            served.lessons.go_on_from(loaded.needs_of_tasks, loaded.needs_of_kinds)
         if (
             purged := {result[0] for n, result in saved.results.items() if n not in saved.forgotten}
             - files
@@ -243,7 +250,9 @@ class Campaign:
         self._besides.changes(save)
         for _ in graph.changes(save):
             await asyncio.sleep(0)
+        kinds = self._served.lessons.of_kinds() if self._served.lessons else {}
         facts = {
+            "needs": {name: needs.to_save() for name, needs in kinds.items()},
             "store": self._facts["store"],
             "starting": self._facts["starting"],
             "tally": self._tally.to_save(),

@@ -16,7 +16,7 @@ from jobqueue_core.detached.campaign.besides import as_plain
 from jobqueue_core.detached.campaign.journal import Save
 from jobqueue_core.detached.campaign.tally import Tally
 from jobqueue_core.results import PUBLISHED, Lasting, after_wanting
-from jobqueue_core.tasks import Workload
+from jobqueue_core.tasks import Lessons, Workload
 
 DETACHED = "fire-and-forget"
 KEEPER = "jobqueue-campaign"
@@ -25,6 +25,7 @@ KEEPER = "jobqueue-campaign"
 _TASKS_PER_PICKLE, _CHANGES_PER_SLICE = 1000, 5000
 # Dask's own notes on a task, which mean nothing to another Dask scheduler.
 _NOT_SAVED = {"span", "shuffle_original_restrictions"}
+_TOPICS = ("results", "failed", "detached", "needs")
 _OUR_ERRORS = (b"jobqueue_core.errors", b"jobqueue_core.tasks")
 
 
@@ -36,11 +37,12 @@ class Graph(SchedulerPlugin):
         scheduler: Scheduler,
         lasting: Lasting,
         workload: Workload,
+        lessons: Lessons | None,
         tally: Tally,
         cannot_save: Callable[[str], None],
     ) -> None:
         self._scheduler, self._lasting, self._workload = scheduler, lasting, workload
-        self._tally, self._cannot_save = tally, cannot_save
+        self._lessons, self._tally, self._cannot_save = lessons, tally, cannot_save
         self.numbers: dict[TaskState, int] = {}
         self.ever_numbered = 0
         self._roots: list[TaskState] = []
@@ -53,7 +55,9 @@ class Graph(SchedulerPlugin):
         """The sources of errors of ``fire_and_forget`` tasks, which may never have been saved."""
         self._may_have_work = True
         self._shuffles: dict[Key, dict[str, int]] = {}
-        self._said: dict[str, set[int]] = {"results": set(), "failed": set(), "detached": set()}
+        self._said: dict[str, set[int]] = {topic: set() for topic in _TOPICS}
+        if lessons:
+            lessons.listeners.append(self._needs_changed)
         lasting.follow(self._result_changed)
         after_wanting(scheduler, self._wanted)
         scheduler.client_desires_keys([], KEEPER)
@@ -103,7 +107,8 @@ class Graph(SchedulerPlugin):
                     )
                     ahead += ts.dependencies
                     batch.append(_description_of(ts))
-                    if ts.state in ("memory", "erred", "released") or ts.who_wants or ts.actor:
+                    has_ended = ts.state in ("memory", "erred", "released")
+                    if has_ended or ts.who_wants or ts.actor or self._needs_of(ts):
                         self._changed.add(ts)
             if batch:
                 yield _adding(save, first, batch)
@@ -118,6 +123,7 @@ class Graph(SchedulerPlugin):
                     self._say(save, "results", number, self._lasting.describe(ts))
                     self._say(save, "failed", number, self._failure_of(ts, save))
                     self._say(save, "detached", number, self._is_detached(ts))
+                    self._say(save, "needs", number, self._needs_of(ts))
             yield
         shuffles, tasks = self._lasting.shuffle_files(), self._scheduler.tasks
         shuffles = {key: files for key, files in shuffles.items() if tasks[key] in self.numbers}
@@ -193,6 +199,14 @@ class Graph(SchedulerPlugin):
     def _result_changed(self, key: Key) -> None:
         if (ts := self._scheduler.tasks.get(key)) in self.numbers and ts:
             self._changed.add(ts)
+
+    def _needs_changed(self, ts: TaskState | None) -> None:
+        if ts and ts in self.numbers:
+            self._changed.add(ts)
+
+    def _needs_of(self, ts: TaskState) -> dict[str, float] | None:
+        needs = self._lessons.of_task_itself(ts) if self._lessons else None
+        return (needs and needs.to_save()) or None
 
     def _is_detached(self, ts: TaskState) -> bool:
         return ts in self._scheduler.clients[KEEPER].wants_what

@@ -12,11 +12,14 @@ In the JSON, a task is known by a number, and a pickle by its position. All keys
 ``results``    By task: the file, offset and size in the store, and Dask's size and type. Or null
 ``failed``     By task: the error's ``text``, and a ``pickle`` of it or our own ``class``. Or null
 ``detached``   By task: whether ``fire_and_forget`` still wants it
+``needs``      By task: what its failed runs have shown. ``memory`` and ``share`` are in bytes, and
+               ``walltime`` in seconds. ``alone`` is 1 for a worker and 2 for a job. Or null
 ``forgotten``  The tasks that are gone
 ``shuffles``   By barrier task: the sizes of its files, by name. Or null
 ``parts``      By name: a pickle, or null. ``besides.py`` lists them
 ``facts``      By name, of which the latest holds: ``store``, ``tally``, ``report``, its
-               ``history``, ``path``, ``limit``, and the pools' ``starting`` targets
+               ``history``, ``path``, ``limit``, the pools' ``starting`` targets, and the
+               ``needs`` of whole groups of tasks, by name
 
 No pickle holds a class of ours. Each result in the store has a keyed hash of its own.
 """
@@ -66,6 +69,7 @@ class Saved:
     results: dict[int, list[Any]] = field(default_factory=dict)
     failed: dict[int, dict[str, Any]] = field(default_factory=dict)
     detached: dict[int, bool] = field(default_factory=dict)
+    needs: dict[int, dict[str, float]] = field(default_factory=dict)
     forgotten: set[int] = field(default_factory=set)
     shuffles: dict[int, dict[str, int]] = field(default_factory=dict)
     parts: dict[str, bytes] = field(default_factory=dict)
@@ -76,7 +80,7 @@ class Saved:
         self.tasks += [(int(first), pickles[at]) for first, at in index.get("tasks", ())]
         for error in filter(None, index.get("failed", {}).values()):
             error["pickle"] = pickles[error["pickle"]] if "pickle" in error else None
-        for name in ("results", "failed", "detached", "shuffles"):
+        for name in ("results", "failed", "detached", "needs", "shuffles"):
             _update(getattr(self, name), {int(n): v for n, v in index.get(name, {}).items()})
         parts = index.get("parts", {}).items()
         _update(self.parts, {name: None if at is None else pickles[at] for name, at in parts})

@@ -18,7 +18,7 @@ from jobqueue_core.detached.campaign.journal import Saved
 from jobqueue_core.detached.files import error_named
 from jobqueue_core.errors import JobqueueError
 from jobqueue_core.results import PUBLISHED, Lasting, is_barrier, tokens_of
-from jobqueue_core.tasks import stimulus
+from jobqueue_core.tasks import Needs, stimulus
 
 # By this call cloudpickle rebuilds a function from its bytecode.
 _BYTECODE = b"_make_function"
@@ -63,6 +63,13 @@ class Restoring:
         names = (name for name in saved.parts if name.startswith("datasets/"))
         self._datasets = [pickle.loads(saved.parts[name]) for name in names]
         self.targets = pickle.loads(saved.parts["targets"]) if "targets" in saved.parts else []
+        self.needs_of_tasks = {
+            key: Needs.from_saved(saved.needs[number])
+            for key, (number, _) in self._described.items()
+            if number in saved.needs
+        }
+        kinds = saved.facts.get("needs", {})
+        self.needs_of_kinds = {name: Needs.from_saved(each) for name, each in kinds.items()}
 
     def carry_out(
         self, scheduler: Any, lasting: Lasting, files: Collection[str]
