@@ -33,6 +33,7 @@ MAY_USE_PRIVATE_NAMES = {
         "relay",
         "service",
         *(f"campaign/{name}" for name in ("besides", "campaign", "graph", "restoring", "tally")),
+        "campaign/lost_values",
     ],
     "on_nodes": [
         "import_path",
@@ -44,14 +45,14 @@ MAY_USE_PRIVATE_NAMES = {
     ],
     "results": [
         *("departures", "drainer", "insurance", "losses", "parking", "pausing", "results"),
-        *("lasting", "retiring", "serving", "shuffles", "sources", "tokens"),
+        *("iterators", "lasting", "retiring", "serving", "shuffles", "sources", "tokens"),
         *("in_workers/plugin", "in_workers/records", "in_workers/shuffling"),
     ],
     "security": ["http_guard", "http_ports", "tls", "tls_errors"],
     "tasks": [
         *("blame", "deaths", "hopeless", "lessons", "lines", "moves", "offers", "parents"),
         *("placement", "progress", "queues", "scattering", "tasks", "useless", "walltimes"),
-        "workload",
+        *("given_up", "workload"),
     ],
     "views": ["dashboard", "notebook"],
 }

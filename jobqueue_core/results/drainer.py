@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
 from jobqueue_core.results.insurance import Insurance
+from jobqueue_core.results.iterators import Iterators
 from jobqueue_core.results.losses import Losses
 from jobqueue_core.results.parking import Parking, free_on_worker
 from jobqueue_core.results.pausing import WorkerControl
@@ -25,6 +27,8 @@ _CHECK_INTERVAL = 0.1
 _RETRY_INTERVAL = 0.5
 # Seconds between two visits to all of a job's results, while they are being copied.
 _BETWEEN_LOOKS = 1
+# Of a worker's limit. While a result arrives, it may take twice its size.
+_SAFE_TO_TAKE = 1 / 3
 _REMOVALS_REMEMBERED = 10_000
 _TO_SAVE_BEFORE_A_RESTART = 120
 
@@ -41,9 +45,10 @@ class Drainer:
         control: WorkerControl,
         parking: Parking,
         insurance: Insurance | None,
+        iterators: Iterators,
         losses: Losses,
     ) -> None:
-        self._scheduler, self._control = scheduler, control
+        self._scheduler, self._control, self._iterators = scheduler, control, iterators
         self._parking, self._insurance, self._losses = parking, insurance, losses
         self._retiring = Retiring(scheduler)
         self._removed: deque[str] = deque(maxlen=_REMOVALS_REMEMBERED)
@@ -65,6 +70,7 @@ class Drainer:
         while self._at_risk(workers) and seconds_left() > 0:
             if self._insurance:  # Those would be written anyway, so to copy them gains nothing.
                 await self._park(workers, seconds_left, only=self._insurance.is_due)
+            await self._park_too_large(workers, seconds_left)
             await self._hand_over(workers, seconds_left)
             tried = set().union(*self._at_risk(workers).values())
             could_park_more = await self._park(workers, seconds_left)
@@ -173,6 +179,8 @@ class Drainer:
         staying = self._scheduler.running.difference(leaving)
 
         def is_safe(ts: TaskState) -> bool:
+            if self._iterators.is_begun(ts):  # No copy would be of use.
+                return True
             return self._parking.has(ts) or not staying.isdisjoint(ts.who_has or ())
 
         held = {
@@ -181,11 +189,38 @@ class Drainer:
         }
         return {address: results for address, results in held.items() if results}
 
+    def _too_large(self, workers: JobWorkers) -> dict[str, list[TaskState]]:
+        """Results by worker. Dask would copy them to a smaller worker, and so kill it."""
+        staying = self._scheduler.running.difference(workers())
+        smallest = min((ws.memory_limit or math.inf for ws in staying), default=math.inf)
+
+        def is_too_large(ts: TaskState) -> bool:
+            is_large = ts.get_nbytes() > _SAFE_TO_TAKE * smallest
+            return is_large and staying.isdisjoint(ts.who_has or ())
+
+        held = {
+            ws.address: list(filter(is_too_large, ws.has_what))
+            for ws in workers()
+            if smallest < (ws.memory_limit or math.inf)
+        }
+        return {address: results for address, results in held.items() if results}
+
+    async def _park_too_large(self, workers: JobWorkers, seconds_left: Callable[[], float]) -> None:
+        """Dask then no longer counts the leaving worker's copies, and so does not move them."""
+        if results := set().union(*self._too_large(workers).values()):
+            await self._park(workers, seconds_left, only=results.__contains__)
+            for ws in workers():
+                for ts in filter(self._parking.has, results.intersection(ws.has_what)):
+                    self._scheduler.remove_replica(ts, ws)
+
     async def _hand_over(self, workers: JobWorkers, seconds_left: Callable[[], float]) -> None:
         scheduler = self._scheduler
         # Dask refuses to retire a worker that holds an actor.
         at_risk = self._at_risk(workers)
-        holders = [each for each in at_risk if not scheduler.workers[each].actors]
+        too_large = self._too_large(workers)
+        holders = [
+            each for each in at_risk if not (scheduler.workers[each].actors or each in too_large)
+        ]
         if not holders or not self.others_take_tasks(workers):
             return
         # The other workers may be full or frozen, so some of the time is kept for parking.

@@ -13,6 +13,7 @@ from dask.utils import format_bytes
 from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import TaskState, WorkerState
 
+from jobqueue_core.results.iterators import Iterators
 from jobqueue_core.results.parking import cannot_be_made_again
 from jobqueue_core.tasks import Death, Tasks
 
@@ -47,8 +48,11 @@ class _Tally:
 class Losses(SchedulerPlugin):
     """Hears of each worker that took the last copy of a result with it."""
 
-    def __init__(self, scheduler: Scheduler, tasks: Tasks, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, scheduler: Scheduler, tasks: Tasks, iterators: Iterators, warn: Callable[[str], None]
+    ) -> None:
         self._scheduler, self._tasks, self._warn = scheduler, tasks, warn
+        self._iterators = iterators
         self._tallies: dict[str, _Tally] = {}
         self._warned_at: dict[str, float] = {}
         self._expected: dict[str, str] = {}
@@ -76,6 +80,7 @@ class Losses(SchedulerPlugin):
         elif topic == "all" and action == "remove-worker":
             keys = [*msg.get("lost-computed-tasks", ()), *msg.get("lost-scattered-tasks", ())]
             address, lost = msg.get("worker", ""), [self._scheduler.tasks[key] for key in keys]
+            lost = [ts for ts in lost if not self._iterators.is_begun(ts)]
             if address not in self._expected and self._tasks.is_in_doubt(address):
                 self._unexplained[address] = lost
             else:

@@ -17,6 +17,7 @@ from jobqueue_core.results import in_workers
 from jobqueue_core.results.drainer import Drainer
 from jobqueue_core.results.in_workers.plugin import ACTOR_CALLS
 from jobqueue_core.results.insurance import INSURING, Insurance
+from jobqueue_core.results.iterators import REMAKING_ITERATORS, Iterators
 from jobqueue_core.results.lasting import Lasting, StoreKeys
 from jobqueue_core.results.losses import Losses, is_not_about_a_loss
 from jobqueue_core.results.parking import PARKING, Parking
@@ -46,7 +47,8 @@ class Results(contextlib.ExitStack):
         """``address`` is the one at which workers reach the Dask scheduler."""
         super().__init__()
         self.warn, self.jobs_are_wanted = warn, jobs_are_wanted
-        self._losses = losses = Losses(scheduler, tasks, warn)
+        iterators = Iterators(scheduler, may_patch=features.has(REMAKING_ITERATORS))
+        self._losses = losses = Losses(scheduler, tasks, iterators, warn)
         self._workload = tasks.workload
         limit = first_pool.settings.cluster.park_limit
         self._scheduler, self._address, self._actor_calls = scheduler, address, 0
@@ -69,11 +71,16 @@ class Results(contextlib.ExitStack):
                 self._sources = Sources(scheduler, store, parking, insurance.insist)
             if can_shuffle:
                 self._shuffles = Shuffles(
-                    scheduler, store, parking, insurance.insist, jobs_are_leaving
+                    scheduler,
+                    store,
+                    parking,
+                    tasks,
+                    insurance.insist,
+                    jobs_are_leaving,
                 )
         self.lasting = Lasting(scheduler, store, parking, self._insurance, self._shuffles)
         control = (PausingControl if features.has(PAUSING) else WorkerControl)(scheduler)
-        self.drainer = Drainer(scheduler, control, self.parking, self._insurance, losses)
+        self.drainer = Drainer(scheduler, control, parking, self._insurance, iterators, losses)
         if not off:
             self.drainer.save_before_retiring()
         is_secured = self._insurance.is_secured if self._insurance else lambda ws: True

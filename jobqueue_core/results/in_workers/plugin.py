@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import contextvars
+import copy
 import errno
 import os
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar
 
@@ -25,6 +26,8 @@ from jobqueue_core.results.in_workers.shuffling import FileShuffles
 from jobqueue_core.results.in_workers.writing import write_results
 
 ACTOR_CALLS = "jobqueue_actor_calls"
+BEGINS_TO_READ = "jobqueue-begins-to-read"
+_NOT_BEGUN = ("waiting", "ready", "constrained")
 # The owner holds this much at a time, and encrypting it takes its event loop some milliseconds.
 _PIECE_BYTES = 2**22
 # Beside one for each task that may run a shuffle.
@@ -98,9 +101,16 @@ class StorePlugin(WorkerPlugin):
     def teardown(self, worker: Any) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
+    def transition(self, key: Any, start: str, finish: str, **details: Any) -> None:
+        if finish == "executing":
+            for ts in filter(_is_iterator, self._worker.state.tasks[key].dependencies):
+                self._worker.log_event(BEGINS_TO_READ, {"key": ts.key})
+
     async def _park(self, wanted: Sequence[tuple[Any, float]], **terms: Any) -> dict[str, Any]:
-        data = self._worker.data
-        held = [(key, worth) for key, worth in wanted if key in data]
+        data, tasks = self._worker.data, self._worker.state.tasks
+        held = [
+            (key, worth) for key, worth in wanted if key in data and not _is_read(tasks.get(key))
+        ]
         values = [(_value_of(data, key), worth) for key, worth in held]
         outcomes, is_direct = await self._in_thread(
             lambda: (write_results(self._files, values, **terms), self._files.is_in_sight())
@@ -174,10 +184,21 @@ class StorePlugin(WorkerPlugin):
         return counted
 
 
+def _is_iterator(ts: Any) -> bool:
+    return isinstance(ts.type, type) and issubclass(ts.type, Iterator)
+
+
+def _is_read(ts: Any) -> bool:
+    """Whether it is an iterator that a task has begun to use up."""
+    return bool(ts and _is_iterator(ts) and any(t.state not in _NOT_BEGUN for t in ts.dependents))
+
+
 def _value_of(data: Any, key: Any) -> Any:
     try:
-        return data[key]
-    except Exception:  # It was spilled, and cannot be loaded again.
+        value = data[key]
+        # A task may begin to read it while it is being written.
+        return copy.deepcopy(value) if isinstance(value, Iterator) else value
+    except Exception:  # It cannot be copied, or was spilled and cannot be loaded again.
         return threading.Lock()  # Which cannot be pickled, and so has the same outcome.
 
 
