@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import signal
 import subprocess
 import sys
 from collections import Counter
@@ -52,6 +54,11 @@ def until_status(name, condition):
 
 def until_it_rests(name):
     return until_status(name, lambda status: status["state"] == "resting")
+
+
+def rest(name):
+    os.kill(ClusterFiles.of(name).read(Record.OWNER)["pid"], signal.SIGTERM)
+    return until_it_rests(name)
 
 
 def job_of(name):

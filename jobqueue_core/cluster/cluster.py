@@ -313,7 +313,7 @@ class JobqueueCluster(ClusterWithTables):
     def _set_limit(self, core_hours: float | None) -> None:
         self._setup.result().bill.set_limit(core_hours)
         if self._wiring:
-            self._wiring.tasks.workload.retry_given_up(BudgetError)
+            self._wiring.tasks.workload.given_up.retry(BudgetError)
         for pool in self._pools:
             pool.wake()
 

@@ -12,6 +12,7 @@ that all pools share. The modules in ``in_workers/`` are sent to the workers as 
 from jobqueue_core.results.departures import Departures
 from jobqueue_core.results.insurance import PUBLISHED, after_wanting
 from jobqueue_core.results.lasting import Lasting, StoreKeys
+from jobqueue_core.results.parking import after_scatter
 from jobqueue_core.results.results import Results
 from jobqueue_core.results.tokens import is_barrier, tokens_of
 
@@ -21,6 +22,7 @@ __all__ = [
     "Lasting",
     "Results",
     "StoreKeys",
+    "after_scatter",
     "after_wanting",
     "is_barrier",
     "tokens_of",

@@ -239,10 +239,10 @@ class Insurance(SchedulerPlugin):
         while ahead:
             ts = ahead.pop()
             is_lasting = self._parking.has(ts) and (ts.key in self._precious or not is_token(ts))
-            if ts in seen or is_lasting or ts.state == "erred":
+            if ts in seen or is_lasting:
                 continue
             seen.add(ts)
-            if ts.state == "released" and len(seen) < _MOST_STEPS:
+            if is_only_a_step(ts) and len(seen) < _MOST_STEPS:
                 ahead += ts.dependents
             elif ts.state != "memory" or is_token(ts):
                 return True
@@ -272,6 +272,13 @@ class Insurance(SchedulerPlugin):
         for key in keys if client.startswith(PUBLISHED) else ():
             if key in self._scheduler.tasks:
                 self.insist(key)
+
+
+def is_only_a_step(ts: TaskState) -> bool:
+    """Whether it will run only if a dependent is to. A dataset that failed may be retried."""
+    if ts.state == "erred":
+        return not any(each.client_key.startswith(PUBLISHED) for each in ts.who_wants or ())
+    return ts.state == "released"
 
 
 def after_wanting(scheduler: Any, then: Callable[[Collection[Key], str], None]) -> None:

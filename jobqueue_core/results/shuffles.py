@@ -1,7 +1,8 @@
 """Decides which P2P shuffles run through the store's files, and keeps those files.
 
 Dask's own way is the faster, but keeps its state in the workers, and starts again when one leaves.
-So a shuffle goes through files if it has had to start again, or if a job is about to leave.
+So a shuffle goes through files if it has had to start again, if a job is about to leave, or if
+one of its outputs must move to another pool.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from jobqueue_core.results.in_workers.shuffling import THROUGH_FILES
 from jobqueue_core.results.parking import Parking
 from jobqueue_core.results.store import Store
 from jobqueue_core.results.tokens import is_barrier, tokens_of
-from jobqueue_core.tasks import stimulus
+from jobqueue_core.tasks import Tasks, stimulus
 
 SHUFFLING = Feature(
     "a P2P shuffle starts again whenever a job leaves",
@@ -62,11 +63,13 @@ class Shuffles(SchedulerPlugin):
         scheduler: Scheduler,
         store: Store,
         parking: Parking,
+        tasks: Tasks,
         insist: Callable[[Key], None],
         jobs_are_leaving: Callable[[], bool],
     ) -> None:
         self._scheduler, self._store, self._parking = scheduler, store, parking
         self._insist, self._jobs_are_leaving = insist, jobs_are_leaving
+        self._given_up, self._lessons = tasks.workload.given_up, tasks.lessons
         self._p2p: Any = scheduler.plugins["shuffle"]
         self._begun: dict[Key, _Shuffle] = {}
         self._begin_p2p = scheduler.handlers["shuffle_get_or_create"]
@@ -78,6 +81,8 @@ class Shuffles(SchedulerPlugin):
             "jobqueue_shuffle_failed": self._failed,
         }
         store.listeners.append(self._place_changed)
+        if self._lessons:
+            self._lessons.listeners.append(self._needs_changed)
         scheduler.add_plugin(self, name="jobqueue-shuffles")
 
     @property
@@ -100,10 +105,24 @@ class Shuffles(SchedulerPlugin):
         if shuffle := self._begun.get(key):
             # A barrier that is only sent elsewhere passes through "released" too.
             has_gone = start == "memory" and key not in self._parking.retained
-            if has_gone or finish in ("erred", "forgotten"):
+            ts = self._scheduler.tasks[key]
+            has_failed = finish == "erred" and not self._given_up.is_why_it_failed(ts)
+            if has_gone or has_failed or finish == "forgotten":
                 self._release_files(shuffle)
             if finish == "forgotten":
                 del self._begun[key]
+
+    def _needs_changed(self, ts: TaskState | None) -> None:
+        """Dask's own way keeps each output on one worker, so it could not move to another pool."""
+        needs = self._lessons.of_task_itself(ts) if ts and self._lessons else None
+        for barrier in ts.dependencies if ts and needs and (needs.memory or needs.walltime) else ():
+            if barrier.key in self._begun:  # Not in the middle of Dask's transitions.
+                self._scheduler.loop.add_callback(self._move_to_files, barrier)
+
+    def _move_to_files(self, barrier: Any) -> None:
+        shuffle, state = barrier.run_spec.spec.id, self._begun.get(barrier.key)
+        if state and state.may_use_files and shuffle in self._p2p.active_shuffles:
+            self._restart(shuffle, state)
 
     def _place_changed(self, key: Key) -> None:
         """A barrier that was retained may have been let go."""

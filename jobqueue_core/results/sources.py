@@ -15,6 +15,7 @@ from dask.typing import Key
 from distributed.scheduler import TaskState
 
 from jobqueue_core.dask_features import Feature
+from jobqueue_core.results.insurance import is_only_a_step
 from jobqueue_core.results.parking import Parking, cannot_be_made_again, free_on_worker
 from jobqueue_core.results.store import Store
 from jobqueue_core.results.tokens import is_token
@@ -87,10 +88,10 @@ class Sources:
         ahead, seen, is_needed = list(source.dependents), set(), False
         steps = 0
         while ahead:
-            if (ts := ahead.pop()) in seen or ts.state == "erred":
+            if (ts := ahead.pop()) in seen:
                 continue
             seen.add(ts)
-            if ts.state == "released" and (steps := steps + 1) < _MOST_STEPS:
+            if is_only_a_step(ts) and (steps := steps + 1) < _MOST_STEPS:
                 ahead += ts.dependents
             elif ts.state != "memory" or is_token(ts):
                 return True

@@ -48,7 +48,8 @@ class Hopeless:
     def review(self) -> None:
         if now() - self._looked_at < _BETWEEN_LOOKS or (self._failing and not self._failing.done()):
             return
-        self._looked_at = now()
+        self._looked_at, given_up = now(), self._workload.given_up
+        given_up.review()
         doomed: dict[TaskState, Exception] = {}
         self._errors_of_pools.clear()
         news: list[str] = []
@@ -66,10 +67,11 @@ class Hopeless:
         def fail(ts: TaskState) -> None:
             if ts.state in ("no-worker", "queued"):
                 if doomed[ts] in of_pools:
-                    self._workload.given_up[ts.key] = doomed[ts]
+                    given_up.add(ts, doomed[ts])
                 self._workload.fail(ts, doomed[ts])
 
         if doomed:
+            given_up.keep_inputs(ts for ts, error in doomed.items() if error in of_pools)
             self._failing = asyncio.ensure_future(in_slices(fail, doomed))
 
     def _look_at(self, line: Line, news: list[str]) -> Exception | None:

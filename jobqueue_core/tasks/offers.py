@@ -80,7 +80,7 @@ class Offers(SchedulerPlugin):
             return offer
         offer = self._declared[pool.name]
         plugins = self._scheduler.worker_plugins.keys() - {"shuffle"}
-        if any(not name.startswith("jobqueue") for name in plugins):  # The user's own.
+        if any(not name.startswith("jobqueue-") for name in plugins):  # The user's own.
             return dataclasses.replace(offer, may_have_more=True)
         return offer
 

@@ -35,6 +35,7 @@ QUEUES = Feature(
         "scheduler:transition": "Moves a task to `erred`.",
         "scheduler:transitions": "Passes that on to the tasks that depend on it.",
         "scheduler:stimulus_retry": "What Client.retry() calls.",
+        "scheduler:handlers.retry": "Patched, since a client fails on keys that it does not have.",
         "scheduler:handlers.scatter": "Patched, since scattering needs a worker but makes no task.",
         "scheduler:stream_handlers.update-graph": "Patched, to hear which task starts others.",
         "scheduler:remove_client": "Patched, to keep what those have done.",
@@ -63,6 +64,7 @@ class QueueWorkload(Workload):
         super().__init__(scheduler)
         self._lines, self._placement, self._parents = lines, placement, parents
         self._offers = offers
+        scheduler.handlers["retry"] = self._retry
 
     def busy(self) -> bool:
         scheduler = self._scheduler
@@ -142,16 +144,9 @@ class QueueWorkload(Workload):
             if ts.state in ("no-worker", "queued"):
                 self.fail(ts, error)
 
-    def retry_given_up(self, kind: type[Exception]) -> None:
-        keys = [key for key, error in self.given_up.items() if isinstance(error, kind)]
-        for key in keys:
-            del self.given_up[key]
-        if keys:
-            self._scheduler.stimulus_retry(keys)
-
     def transition(self, key: Key, start: str, finish: str, *args: Any, **details: Any) -> None:
         if start == "erred":
-            self.given_up.pop(key, None)
+            self.given_up.discard(key)
 
     def before_scatter(self, wait: Callable[[float | None], Awaitable[None]]) -> None:
         async def wait_for_a_worker(timeout: float | None) -> None:
@@ -164,6 +159,17 @@ class QueueWorkload(Workload):
                     self._waiting_scatters -= 1
 
         wait_before_scatter(self._scheduler, wait_for_a_worker)
+
+    def _retry(self, keys: Collection[Key], client: str | None = None) -> list[Key]:
+        """Dask would also name the failed tasks behind these, and the client raise ``KeyError``."""
+        scheduler = self._scheduler
+        retried, caller = (
+            scheduler.stimulus_retry(keys, client),
+            scheduler.clients.get(client or ""),
+        )
+        return [
+            key for key in retried if not caller or scheduler.tasks.get(key) in caller.wants_what
+        ]
 
     def _hopeful_lines(self) -> Iterator[Line]:
         return (line for line in self._lines if line.stuck_since is None)

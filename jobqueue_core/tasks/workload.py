@@ -9,11 +9,11 @@ import uuid
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
 from distributed.core import Status
 from distributed.scheduler import TaskState
 
+from jobqueue_core.tasks.given_up import GivenUp
 from jobqueue_core.tasks.needs import Needs
 from jobqueue_core.tasks.shares import Load
 
@@ -50,8 +50,7 @@ class Workload(SchedulerPlugin):
         self._scheduler = scheduler
         self.arrivals = 0
         """How often clients have sent tasks or data. It shows work that came and went unseen."""
-        self.given_up: dict[Key, Exception] = {}
-        """The tasks that failed only because their pools had stopped, and with which error."""
+        self.given_up = GivenUp(scheduler)
         self._clients: set[str] = set()
         self._errors_for_lost: list[Exception] = []
         self._waiting_scatters = 0
@@ -147,9 +146,6 @@ class Workload(SchedulerPlugin):
 
     def fail_waiting_tasks(self, error: Exception) -> None:
         """All that could run, were there a worker."""
-
-    def retry_given_up(self, kind: type[Exception]) -> None:
-        """Make those with such an error, and their dependents, pending again."""
 
     def before_scatter(self, wait: Callable[[float | None], Awaitable[None]]) -> None:
         """Have ``scatter`` await this whenever there is no worker, with the user's own timeout."""

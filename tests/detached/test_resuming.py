@@ -1,8 +1,6 @@
 """What a new owner gets from the last one, on `local`."""
 
-import os
 import random
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.array
@@ -11,7 +9,7 @@ import numpy
 import psutil
 import pytest
 import queues
-from campaigns import cli, kill_owner, noting, until_it_rests, until_status
+from campaigns import cli, kill_owner, noting, rest, until_it_rests, until_status
 from distributed import Client, Variable, WorkerPlugin, fire_and_forget, get_worker
 
 from jobqueue_core import JobFailedError, JobqueueError, connect, make_cluster
@@ -29,11 +27,6 @@ def stop_all(state_home):
     for files in ClusterFiles.all():
         OnThisHost(files.name).stop()
     wait_until(lambda: not list(state_home.glob("parked/*")))
-
-
-def rest():
-    os.kill(ClusterFiles.of("mine").read(Record.OWNER)["pid"], signal.SIGTERM)
-    return until_it_rests("mine")
 
 
 def test_everything_carries_over_and_what_cannot_is_named(tmp_path, caplog):
@@ -77,7 +70,7 @@ def test_everything_carries_over_and_what_cannot_is_named(tmp_path, caplog):
         assert (failed.exception() is not None, actor.result() is not None) == (True, True)
         wait_until(lambda: "An actor, such as Actor, cannot be saved" in caplog.text)
         assert "A Variable cannot be saved" in caplog.text
-    assert "SIGTERM" in rest()["reason"]
+    assert "SIGTERM" in rest("mine")["reason"]
 
     make_cluster("local", **OPTIONS | {"name": "mien"}).shutdown()
     assert "A new cluster 'mien' is started. You also have 'mine'." in caplog.text
@@ -143,12 +136,12 @@ def test_a_shuffle_through_files_goes_on_although_an_input_was_cut_short(tmp_pat
     rows = rows.map_blocks(lambda row: row + 0 * step(row[0, 0], 0.2), meta=values[:0, :0])
     with make_cluster("local", **OPTIONS) as cluster, Client(cluster) as client:
         client.publish_dataset(c=rows.rechunk((30, 1), method="p2p", block_size_limit=1).persist())
-    rest()  # From then on, it runs through files.
+    rest("mine")  # From then on, it runs through files.
     with connect("mine") as cluster, Client(cluster) as client:
         cluster.scale(1)
         wait_until(lambda: step.runs().total() > 8)
         assert client.run_on_scheduler(reserve_a_file)
-    rest()
+    rest("mine")
     with connect("mine") as cluster, Client(cluster) as client:
         assert (client.get_dataset("c").compute() == values).all()
     assert step.runs().total() <= 33
@@ -181,7 +174,7 @@ def test_tasks_that_have_moved_stay_in_their_pool_if_it_still_fits(tmp_path, lar
         wait_until(lambda: any("memory" in needs for needs in saved().needs.values()))
         client.publish_dataset(sweep=client.map(run, range(30), key="sweep"))
         wait_until(lambda: saved().facts["needs"])
-    rest()
+    rest("mine")
     before = step.runs()
     assert len(before) < 31  # The others only follow their kind.
     if large_after == "400MiB":
@@ -264,7 +257,7 @@ def test_results_that_cannot_be_read_just_now_are_kept(tmp_path, monkeypatch):
         client.publish_dataset(kept=client.scatter(5), second=(second := client.submit(str, first)))
         assert second.result() == "3"
         del source, first
-    rest()
+    rest("mine")
     scratch.rename(tmp_path / "away")
     with pytest.raises(JobqueueError, match="cannot be read just now"):
         connect("mine")

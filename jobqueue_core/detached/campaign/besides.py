@@ -59,6 +59,11 @@ class Besides:
     def has_datasets(self) -> bool:
         return bool(self._scheduler.extensions["publish"].datasets)
 
+    @property
+    def lost_a_dataset(self) -> bool:
+        changed = self._changed(self._current())
+        return any(name.startswith("datasets/") and name in self._said for name in changed)
+
     def start_over(self) -> None:
         self._said = {}
 
@@ -103,7 +108,7 @@ class Besides:
                 f"plugins/{kind}/{name}": plugin
                 for kind, registered in plugins.items()
                 for name, plugin in registered.items()
-                if not name.startswith("jobqueue") and name != "shuffle"
+                if not name.startswith("jobqueue-") and name != "shuffle"
             },
             **{f"datasets/{name!r}": (name, each) for name, each in datasets.items()},
             "targets": self._targets(),

@@ -152,8 +152,7 @@ class Campaign:
                 served.log.warn(f"The campaign's last {method}() no longer holds. {error}")
         for fleet in served.fleets:
             fleet.wait_for_work()
-        for ts in loaded.carry_out(served.cluster.scheduler, served.lasting, files):
-            self._tally.failed(ts, None)
+        self._tally.restored(loaded.carry_out(served.cluster.scheduler, served.lasting, files))
         if served.lessons:
             served.lessons.go_on_from(loaded.needs_of_tasks, loaded.needs_of_kinds)
         if (
@@ -237,7 +236,8 @@ class Campaign:
             graph.save_has_ended()
 
     async def _save_changes(self, graph: Graph) -> None:
-        is_whole = self._journal.size >= self._replace_at
+        # The tasks of a dataset that has gone may need a module that the user is about to delete.
+        is_whole = self._journal.size >= self._replace_at or self._besides.lost_a_dataset
         if is_whole:
             graph.start_over()
             self._besides.start_over()
@@ -313,7 +313,7 @@ class Campaign:
         """Nobody holds their futures, so a pool that goes on again takes them by itself."""
         served = self._served
         if served.workload.given_up and not any(f.summary().stop_reason for f in served.fleets):
-            served.workload.retry_given_up(JobqueueError)
+            served.workload.given_up.retry(JobqueueError)
 
     async def _saved_soon(self) -> None:
         await asyncio.wait([asyncio.ensure_future(self.save())], timeout=_TO_SAVE_A_DATASET)

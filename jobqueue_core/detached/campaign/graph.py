@@ -14,8 +14,9 @@ from distributed.scheduler import TaskState
 
 from jobqueue_core.detached.campaign.besides import as_plain
 from jobqueue_core.detached.campaign.journal import Save
+from jobqueue_core.detached.campaign.lost_values import stands_for_lost_value
 from jobqueue_core.detached.campaign.tally import Tally
-from jobqueue_core.results import PUBLISHED, Lasting, after_wanting
+from jobqueue_core.results import PUBLISHED, Lasting, after_scatter, after_wanting
 from jobqueue_core.tasks import Lessons, Workload
 
 DETACHED = "fire-and-forget"
@@ -51,8 +52,6 @@ class Graph(SchedulerPlugin):
         self._being_saved: set[TaskState] = set()
         self._forgotten: list[int] = []
         self._ended: list[Key] = []
-        self._let_go: set[Key] = set()
-        """The sources of errors of ``fire_and_forget`` tasks, which may never have been saved."""
         self._may_have_work = True
         self._shuffles: dict[Key, dict[str, int]] = {}
         self._said: dict[str, set[int]] = {topic: set() for topic in _TOPICS}
@@ -60,6 +59,7 @@ class Graph(SchedulerPlugin):
             lessons.listeners.append(self._needs_changed)
         lasting.follow(self._result_changed)
         after_wanting(scheduler, self._wanted)
+        after_scatter(scheduler, self._scattered)
         scheduler.client_desires_keys([], KEEPER)
         scheduler.add_plugin(self, name="jobqueue-campaign")
 
@@ -87,10 +87,12 @@ class Graph(SchedulerPlugin):
         keys, self._ended = self._ended, []
         tasks, keeper = self._scheduler.tasks, self._scheduler.clients[KEEPER]
         ended = [ts for key in keys if (ts := tasks.get(key)) in keeper.wants_what and ts]
+        ended = [ts for ts in ended if ts.state in ("memory", "erred")]  # Or it has been retried.
         if ended := [ts for ts in ended if not self._only_lacked_a_job(ts)]:
             self._changed.update(ended)
-            self._let_go.update(ts.exception_blame.key for ts in ended if ts.exception_blame)
-            self._scheduler.client_releases_keys([ts.key for ts in ended], KEEPER)
+            self._tally.let_go.update(ts.exception_blame.key for ts in ended if ts.exception_blame)
+            for client in (DETACHED, KEEPER):  # Dask's keeps one that failed for a dependency.
+                self._scheduler.client_releases_keys([ts.key for ts in ended], client)
 
     def new_tasks(self, save: Save) -> Iterator[Callable[[], None]]:
         """Each of these adds some tasks to the save. Call it off the event loop."""
@@ -163,14 +165,13 @@ class Graph(SchedulerPlugin):
                 self._forgotten.append(number)
                 for said in self._said.values():
                     said.discard(number)
-            self._tally.forgotten(ts, was_detached=key in self._let_go)
-            self._let_go.discard(key)
+            self._tally.forgotten(ts)
         elif "erred" in (start, finish):
             self._changed.add(ts)
             is_failure = finish == "erred" and ts.exception_blame is ts
-            if is_failure and key not in self._workload.given_up:
+            if is_failure and not self._only_lacked_a_job(ts):
                 self._tally.failed(ts, time.time())
-            elif start == "erred" and (ts.who_wants or key not in self._let_go):
+            elif start == "erred" and (ts.who_wants or key not in self._tally.let_go):
                 self._tally.retried(ts)
         if finish in ("memory", "erred") and self._is_detached(ts):
             self._ended.append(key)
@@ -184,6 +185,14 @@ class Graph(SchedulerPlugin):
                 self._scheduler.client_desires_keys([ts.key for ts in tasks], KEEPER)
                 self._changed.update(tasks)
                 self._ended += [ts.key for ts in tasks if ts.state in ("memory", "erred")]
+
+    def _scattered(self, key: Key) -> None:
+        """The value that a resume found to be lost may be back. Dask would keep its error."""
+        ts = self._scheduler.tasks[key]
+        if stands_for_lost_value(ts.run_spec):
+            ts.run_spec = ts.exception_blame = ts.exception = None
+            self._tally.retried(ts)
+            self._result_changed(key)
 
     def _wanted_tasks(self) -> Iterator[TaskState]:
         for name, client in self._scheduler.clients.items():
@@ -212,7 +221,7 @@ class Graph(SchedulerPlugin):
         return ts in self._scheduler.clients[KEEPER].wants_what
 
     def _only_lacked_a_job(self, ts: TaskState) -> bool:
-        return bool(ts.exception_blame and ts.exception_blame.key in self._workload.given_up)
+        return self._workload.given_up.is_why_it_failed(ts)
 
     def _failure_of(self, ts: TaskState, save: Save) -> dict[str, Any] | None:
         if ts.actor:  # To make it anew would give a wrong state.
@@ -239,7 +248,8 @@ def _description_of(ts: TaskState) -> tuple[Any, ...]:
     notes = ts.annotations and {k: v for k, v in ts.annotations.items() if k not in _NOT_SAVED}
     if notes and "retries" in notes:
         notes["retries"] = ts.retries
-    return ts.key, ts.run_spec, ts.priority, notes or None
+    spec = None if stands_for_lost_value(ts.run_spec) else ts.run_spec
+    return ts.key, spec, ts.priority, notes or None
 
 
 def _adding(save: Save, first: int, batch: list[tuple[Any, ...]]) -> Callable[[], None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from dask.typing import Key
@@ -15,6 +15,7 @@ from jobqueue_core.detached.campaign import journal
 from jobqueue_core.detached.campaign.besides import from_plain
 from jobqueue_core.detached.campaign.graph import DETACHED
 from jobqueue_core.detached.campaign.journal import Saved
+from jobqueue_core.detached.campaign.lost_values import LOST, task_for_lost_value
 from jobqueue_core.detached.files import error_named
 from jobqueue_core.errors import JobqueueError
 from jobqueue_core.results import PUBLISHED, Lasting, is_barrier, tokens_of
@@ -22,7 +23,6 @@ from jobqueue_core.tasks import Needs, stimulus
 
 # By this call cloudpickle rebuilds a function from its bytecode.
 _BYTECODE = b"_make_function"
-_LOST = "This scattered value was not saved, or its file has been deleted. Scatter it again."
 
 Description = tuple[Key, Any, Any, dict[str, Any] | None]
 """A task's key, Dask's ``Task``, its priority and its annotations."""
@@ -86,20 +86,22 @@ class Restoring:
         roots = {key for keys in wanted.values() for key in keys}
         tasks = self._make_tasks(scheduler, roots, files)
         stored = self._stored(tasks, files)
-        needed, failed = self._needed([tasks[key] for key in roots], stored), []
+        wanted_tasks, failed = [tasks[key] for key in roots], []
+        needed = _behind(wanted_tasks, lambda ts: ts in stored or bool(self._failure_of(ts)))
+        for_a_retry = _behind(wanted_tasks, stored.__contains__) if saved.failed else needed
         for ts in tasks.values():
             if ts not in needed:
                 ts.set_nbytes(0)  # It has been done.
-            if ts in needed and ts in stored:
+            if ts in for_a_retry and ts in stored:
                 lasting.adopt(ts, stored[ts])
                 continue
             is_lost = ts.run_spec is None
             if is_lost:
-                ts.run_spec = _failing(ts.key)
-            error = {"text": _LOST, "class": "JobFailedError"} if is_lost else self._failure_of(ts)
+                ts.run_spec = task_for_lost_value(ts.key)
+            error = {"text": LOST, "class": "JobFailedError"} if is_lost else self._failure_of(ts)
             if ts in needed and error:
                 failed.append(_blamed(ts, error))
-        for ts in needed:
+        for ts in for_a_retry:
             if is_barrier(ts.key):
                 sizes = saved.shuffles.get(described[ts.key][0], {})
                 is_used = any(token in stored for token in tokens_of(ts))
@@ -159,21 +161,23 @@ class Restoring:
                     stored.pop(each, None)
         return stored
 
-    def _needed(self, ahead: list[TaskState], stored: Collection[TaskState]) -> set[TaskState]:
-        needed = set()
-        while ahead:
-            if (ts := ahead.pop()) not in needed:
-                needed.add(ts)
-                if ts not in stored and not self._failure_of(ts):
-                    ahead += ts.dependencies
-        return needed
-
     def _failure_of(self, ts: TaskState) -> dict[str, Any] | None:
         return (
             self._saved.failed.get(self._described[ts.key][0])
             if ts.key in self._described
             else None
         )
+
+
+def _behind(roots: Iterable[TaskState], is_last: Callable[[TaskState], bool]) -> set[TaskState]:
+    """These and all that they depend on, but nothing beyond one that ``is_last``."""
+    ahead, found = list(roots), set()
+    while ahead:
+        if (ts := ahead.pop()) not in found:
+            found.add(ts)
+            if not is_last(ts):
+                ahead += ts.dependencies
+    return found
 
 
 def _blamed(ts: TaskState, error: dict[str, Any]) -> TaskState:
@@ -183,10 +187,3 @@ def _blamed(ts: TaskState, error: dict[str, Any]) -> TaskState:
     else:
         ts.exception = pickle.dumps(error_named(error["class"], error["text"]))  # type: ignore[assignment]
     return ts
-
-
-def _failing(key: Key) -> Any:
-    """In case it is needed after all, or is retried."""
-    from dask._task_spec import Task
-
-    return Task(key, exec, f"raise RuntimeError({_LOST!r})")

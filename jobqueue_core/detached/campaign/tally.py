@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, deque
+from collections.abc import Iterable
 from typing import Any
 
 from dask.typing import Key
@@ -26,6 +27,8 @@ class Tally:
         self._done, self._failed = earlier.get("done", 0), earlier.get("failed", 0)
         self._errors: list[str] = earlier.get("errors", [])
         self._failing: dict[Key, str] = {}
+        self.let_go: set[Key] = set()
+        """The sources of errors of ``fire_and_forget`` tasks, which no later owner will have."""
         self.passed_over: set[Key] = set()
         """Those that Dask has released unrun, since all that needed them has failed."""
         self._samples: deque[tuple[float, int]] = deque(maxlen=_RECENT // _BETWEEN_SAMPLES)
@@ -36,12 +39,21 @@ class Tally:
             :_ERROR_LENGTH
         ]
 
+    def restored(self, failed: Iterable[TaskState]) -> None:
+        """The Dask scheduler has just been given the saved tasks."""
+        for ts in failed:
+            self.failed(ts, None)
+        tasks = self._scheduler.tasks.values()
+        self.passed_over = {ts.key for ts in tasks if ts.state == "released" and ts.nbytes < 0}
+
     def retried(self, ts: TaskState) -> None:
         self._failing.pop(ts.key, None)
 
-    def forgotten(self, ts: TaskState, *, was_detached: bool) -> None:
+    def forgotten(self, ts: TaskState) -> None:
         """An error that the user has let go of is no longer news. Of a detached task, it is."""
         error = self._failing.pop(ts.key, None)
+        was_detached = ts.key in self.let_go
+        self.let_go.discard(ts.key)
         if error and was_detached:
             self._failed += 1
             self._errors = [*self._errors, error][-_ERRORS_KEPT:]
@@ -49,7 +61,9 @@ class Tally:
             self._done += 1
 
     def to_save(self) -> dict[str, Any]:
-        return {"done": self._done, "failed": self._failed, "errors": self._errors}
+        held = [self._failing[key] for key in self.let_go & self._failing.keys()]  # By a client.
+        errors = [*self._errors, *sorted(held)][-_ERRORS_KEPT:]
+        return {"done": self._done, "failed": self._failed + len(held), "errors": errors}
 
     def figures(self) -> dict[str, Any]:
         states: Counter[str] = Counter()
