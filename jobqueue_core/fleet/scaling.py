@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from jobqueue_core.fleet.actions import Cause
+from jobqueue_core.fleet.actions import Cause, Evict
 from jobqueue_core.fleet.deadlines import DrainSchedule
 from jobqueue_core.fleet.failures import FailureTracker
 from jobqueue_core.fleet.job import Job
@@ -264,6 +264,8 @@ class Scaler:
             # The cheapest to lose are last: the dead, the last to queue, the last to start.
             candidates = table.in_phase(Phase.STARTING, Phase.QUEUED, Phase.DYING)
             for job in reversed(candidates[-surplus:]):
+                if job.connected_at is not None:  # The tasks of its dead workers await a verdict.
+                    self._outbox.put(Evict(job.key, Cause.FAULT, job.started_at or 0))
                 table.give_up(job, JobState.CANCELLED, "no longer needed", now)
 
     def _drain_surplus(self, now: float) -> None:

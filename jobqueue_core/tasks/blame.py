@@ -11,6 +11,7 @@ import asyncio
 import heapq
 import re
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,6 +49,7 @@ BLAMING = Feature(
 
 # Seconds after which a loss that nothing has explained counts as a crash.
 _SETTLED_AFTER = 90
+_ENDS_REMEMBERED = 1000
 # Of its limit. A worker that held more before its task began may have died of that.
 _FULL = 0.4
 _MEMORY_ERROR = re.compile(r"(Arrow|_Array)?MemoryError\b")
@@ -92,13 +94,18 @@ class Blame(SchedulerPlugin):
         self._placement, self._parents, self._moves = placement, parents, moves
         self._walltimes, self._evidence_of = walltimes, evidence_of
         self._unsettled: dict[str, list[_Loss]] = {}
+        self._ended: deque[str] = deque(maxlen=_ENDS_REMEMBERED)
         self._examining: set[asyncio.Future[None]] = set()
         self.in_doubt: set[str] = set()
         """The addresses of dead workers whose cause is not yet known."""
         self.listeners: list[Callable[[WorkerState, Death], None]] = []
         self._install(scheduler)
 
-    def settle(self, key: str, cause: Cause, restarted: WorkerState | None = None) -> None:
+    def job_ended(self, key: str, cause: Cause) -> None:
+        self._ended.append(key)
+        self._settle(key, cause)
+
+    def _settle(self, key: str, cause: Cause, restarted: WorkerState | None = None) -> None:
         """This job has ended, or has shown by a new worker that it goes on."""
         if losses := self._unsettled.pop(key, None):
             if restarted and any(loss.suspects for loss in losses):
@@ -111,12 +118,14 @@ class Blame(SchedulerPlugin):
         ws = scheduler.workers[worker]
         losses = self._unsettled.get(key := key_in(str(ws.name)), ())
         if any(loss.worker.name == ws.name for loss in losses):
-            self.settle(key, Cause.FAULT, restarted=ws)
+            self._settle(key, Cause.FAULT, restarted=ws)
 
     def review(self) -> None:
         for key, losses in list(self._unsettled.items()):
-            if time.monotonic() - losses[-1].at >= _SETTLED_AFTER:
-                self.settle(key, Cause.FAULT)
+            if key in self._ended:  # Its nanny restarted a worker too late, and no more news comes.
+                self._settle(key, Cause.INTERRUPTION)
+            elif time.monotonic() - losses[-1].at >= _SETTLED_AFTER:
+                self._settle(key, Cause.FAULT)
 
     def _install(self, scheduler: Any) -> None:
         remove, task_erred = scheduler.remove_worker, scheduler.stimulus_task_erred
@@ -132,7 +141,7 @@ class Blame(SchedulerPlugin):
             ts = scheduler.tasks.get(news["key"])
             is_current = ts and ts.state == "processing" and ts.run_id == news["run_id"]
             # A parent raises its child's error again.
-            is_its_own = is_current and not self._parents.is_parent(ts)
+            is_its_own = is_current and not self._parents.has_failed_child(ts)
             if is_its_own and _MEMORY_ERROR.match(news.get("exception_text") or ""):
                 ts.retries += self._goes_on_after_memory_error(ts)
             return task_erred(**news)
@@ -144,9 +153,10 @@ class Blame(SchedulerPlugin):
     def _note_loss(self, ws: WorkerState) -> None:
         # A task that takes the GIL as it starts keeps back the news that the one before has ended.
         running = likely_running(ws, more=1)
-        suspects = [ts for ts in running if not self._parents.is_parent(ts)] or running
+        suspects = [ts for ts in running if not self._parents.waits(ts)] or running
         offer, before = self._offers.of_worker(ws), self._placement.memory_before
         was_full = any(before.get(ts, 0) > _FULL * offer.memory for ts in suspects)
+        was_full |= len(suspects) < len(running)  # A parent may hold much while it waits.
         job, tasks = self._offers.time_of(ws), list(ws.processing)
         loss = _Loss(time.monotonic(), ws, offer, job, tasks, suspects, was_full)
         self._unsettled.setdefault(key_in(str(ws.name)), []).append(loss)
@@ -198,7 +208,7 @@ class Blame(SchedulerPlugin):
         all_go_on = True
         for ts in suspects:
             run = self._run_of(ts, loss, company, is_certain=death.is_certain)
-            needs = after_memory(self._lessons.needs_of(ts), run, moves.offers_for(ts))
+            needs = moves.next_step(ts, after_memory, run)
             if needs is None:
                 all_go_on = False
                 advice = moves.advice(ts, "memory", loss.offer)
@@ -241,14 +251,14 @@ class Blame(SchedulerPlugin):
 
     def _goes_on_after_memory_error(self, ts: TaskState) -> bool:
         """If not, it fails with its own error."""
-        ws, before = ts.processing_on, self._lessons.needs_of(ts)
+        ws = ts.processing_on
         assert ws
         history, offer = self._lessons.history(ts), self._offers.of_worker(ws)
         history.deaths += 1
         has_company = len(ws.processing) > 1 and ws.nthreads > 1
         company = Alone.WORKER if has_company else Alone.NO
         run = Run(offer=offer, company=company, deaths=history.deaths)
-        needs = after_memory(before, run, self._moves.offers_for(ts))
+        needs = self._moves.next_step(ts, after_memory, run)
         if needs is None or not (has_company or needs.memory > offer.memory):
             self._moves.advice(ts, "memory", offer)
             return False

@@ -13,11 +13,12 @@ from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import TaskState
 
-from jobqueue_core.tasks.needs import NOTHING, Alone, Needs, at_once
+from jobqueue_core.tasks.needs import NOTHING, Alone, Needs, Offer, at_once
 from jobqueue_core.tasks.offers import Offers
 
 # Once this many of a kind have moved, and more than have finished where they were, the rest follow.
 _MOVES_FOR_A_KIND = 3
+_MOVED_FOR = ("memory", "walltime")
 
 
 class Outgrown(NamedTuple):
@@ -36,6 +37,8 @@ class History:
 
     needs: Needs
     """Only the learned part."""
+    guessed: set[str] = field(default_factory=set)
+    """Which of ``memory`` and ``walltime`` it only has from its kind."""
     deaths: int = 0
     crowd: _Crowd | None = None
 
@@ -54,7 +57,8 @@ class _Kind:
     """One of Dask's groups of tasks, for as long as it has any."""
 
     needs: Needs = NOTHING
-    moves: Counter[str] = field(default_factory=Counter)
+    moves: dict[str, list[float]] = field(default_factory=dict)
+    """What those that have moved beyond these needs have moved to."""
 
 
 class Lessons(SchedulerPlugin):
@@ -65,7 +69,8 @@ class Lessons(SchedulerPlugin):
         self._tasks: dict[TaskState, History] = {}
         self._kinds: dict[str, _Kind] = {}
         self._untroubled: Counter[str] = Counter()
-        """By kind, the tasks that finished at their first run."""
+        """By kind, the tasks that finished at their first run, since the kind last moved."""
+        self._in_use: list[Offer] = []
         self.listeners: list[Callable[[TaskState | None], None]] = []
         """Each hears of a task whose needs have changed. None stands for many."""
         scheduler.add_plugin(self, name="jobqueue-lessons")
@@ -77,17 +82,23 @@ class Lessons(SchedulerPlugin):
         if not kind or kind.needs == NOTHING:
             return NOTHING
         # What others of its kind needed must not leave a task that has never run with no pool.
-        needs, offers = _with_declared(ts, kind.needs), self._offers
-        can_move = not needs.places and (
-            not needs.resources or any(at_once(needs, offers.of_pool(p)) for p in offers.pools)
-        )
+        needs = _with_declared(ts, kind.needs)
+        can_move = not needs.places and any(at_once(needs, offer) for offer in self._in_use)
         return kind.needs if can_move else Needs(share=kind.needs.share)
 
     def needs_of(self, ts: TaskState) -> Needs:
         return _with_declared(ts, self.learned(ts))
 
     def history(self, ts: TaskState) -> History:
-        return self._tasks.setdefault(ts, History(self.learned(ts)))
+        if ts not in self._tasks:
+            needs = self.learned(ts)
+            self._tasks[ts] = History(needs, {what for what in _MOVED_FOR if getattr(needs, what)})
+        return self._tasks[ts]
+
+    def proven(self, ts: TaskState) -> Needs:
+        """Its needs, without those that it only has from its kind."""
+        unproven: dict[str, Any] = dict.fromkeys(self.history(ts).guessed, 0)
+        return self.needs_of(ts)._replace(**unproven)
 
     def learn(self, ts: TaskState, needs: Needs) -> None:
         self.history(ts).needs = needs.learned
@@ -107,9 +118,12 @@ class Lessons(SchedulerPlugin):
         history, name = self.history(ts), ts.group.name
         history.crowd = None  # So the others of it are never all cleared.
         kind = self._kinds.setdefault(name, _Kind())
-        kind.moves[what] += 1
-        if kind.moves[what] >= max(_MOVES_FOR_A_KIND, self._untroubled[name] + 1):
-            self._learn_of_kind(name, what, getattr(history.needs, what))
+        history.guessed.discard(what)
+        if (amount := getattr(history.needs, what)) > getattr(kind.needs, what):
+            (moves := kind.moves.setdefault(what, [])).append(amount)
+            if len(moves) >= max(_MOVES_FOR_A_KIND, self._untroubled[name] + 1):
+                del kind.moves[what], self._untroubled[name]
+                self._learn_of_kind(name, what, min(moves))
 
     def of_task_itself(self, ts: TaskState) -> Needs | None:
         """None if it only follows its kind."""
@@ -120,10 +134,11 @@ class Lessons(SchedulerPlugin):
 
     def go_on_from(self, tasks: Mapping[Key, Needs], kinds: Mapping[str, Needs]) -> None:
         """Another Dask scheduler learned these. The user may since have changed the pools."""
-        offers = [self._offers.of_pool(pool) for pool in self._offers.pools]
+        self._in_use = offers = self._offers.in_use()
 
         def has_a_pool(needs: Needs) -> bool:
-            return any(at_once(needs, offer) for offer in offers)
+            known = (offer for offer in offers if math.isfinite(offer.memory) or not needs.memory)
+            return any(at_once(needs, offer) for offer in known)
 
         self._kinds |= {name: _Kind(needs) for name, needs in kinds.items() if has_a_pool(needs)}
         for key, needs in tasks.items():
@@ -137,7 +152,7 @@ class Lessons(SchedulerPlugin):
             ts = self._scheduler.tasks[key]
             if history := self._tasks.get(ts):
                 self._finished(ts, history)
-            elif self.learned(ts) == NOTHING:
+            else:
                 self._untroubled[ts.group.name] += 1
         elif self._tasks and finish in ("erred", "forgotten"):  # A retry starts afresh.
             self.forget(self._scheduler.tasks[key])
@@ -147,6 +162,14 @@ class Lessons(SchedulerPlugin):
         for table in (self._kinds, self._untroubled):
             for name in table.keys() - groups.keys():
                 del table[name]
+        if self._kinds:
+            self._look_at_pools()
+
+    def _look_at_pools(self) -> None:
+        """The user may have scaled to nothing the pool that a kind has moved to."""
+        before, self._in_use = self._in_use, self._offers.in_use()
+        if before != self._in_use and self.of_kinds():
+            self._tell(None)
 
     def _finished(self, ts: TaskState, history: History) -> None:
         """Should its result be lost, it still needs as large a pool."""
@@ -161,6 +184,7 @@ class Lessons(SchedulerPlugin):
         kind = self._kinds.setdefault(name, _Kind())
         if amount > getattr(kind.needs, what):
             kind.needs = kind.needs._replace(**{what: amount})
+            self._in_use = self._offers.in_use()
             self._tell(None)
 
     def _tell(self, ts: TaskState | None) -> None:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Literal
 
 from dask.utils import format_bytes
 from distributed.scheduler import TaskState
 
 from jobqueue_core.errors import abbreviated
+from jobqueue_core.tasks.ladder import Run
 from jobqueue_core.tasks.lessons import Lessons, Outgrown
 from jobqueue_core.tasks.needs import Needs, Offer, at_once
 from jobqueue_core.tasks.offers import Offers
 from jobqueue_core.tasks.workload import Workload
 
 What = Literal["memory", "walltime"]
+Step = Callable[[Needs, Run, Collection[Offer]], Needs | None]
 
 
 class Moves:
@@ -34,14 +36,15 @@ class Moves:
         self._told: set[tuple[str, ...]] = set()
         self._to_fail: dict[TaskState, Exception] = {}
 
-    def offers_for(self, ts: TaskState) -> list[Offer]:
-        """A task that is restricted to certain workers cannot move."""
-        return [] if self._lessons.needs_of(ts).places else self._offers.in_use()
+    def next_step(self, ts: TaskState, step: Step, run: Run) -> Needs | None:
+        """What others of its kind needed is only a guess, for which it must not fail."""
+        lessons, offers = self._lessons, self._offers_for(ts)
+        return step(lessons.needs_of(ts), run, offers) or step(lessons.proven(ts), run, offers)
 
     def go_on(self, ts: TaskState, needs: Needs, what: What, offer: Offer) -> bool:
         """Returns whether that takes it out of the pool with this ``offer``."""
         self._lessons.learn(ts, needs._replace(held=False))
-        able = [each for each in self.offers_for(ts) if at_once(needs, each)]
+        able = [each for each in self._offers_for(ts) if at_once(needs, each)]
         if at_once(needs, offer) or not able:
             return False
         self._lessons.moved(ts, what)
@@ -93,6 +96,12 @@ class Moves:
         if (ts.prefix.name, topic) not in self._told:
             self._told.add((ts.prefix.name, topic))
             self._warn(message)
+
+    def _offers_for(self, ts: TaskState) -> list[Offer]:
+        """A task that the user has restricted to certain workers cannot move."""
+        is_by_a_shuffle = (ts.annotations or {}).get("shuffle_original_restrictions", ()) is None
+        is_restricted = self._lessons.needs_of(ts).places and not is_by_a_shuffle
+        return [] if is_restricted else self._offers.in_use()
 
 
 def _limit(what: What, offer: Offer) -> str:

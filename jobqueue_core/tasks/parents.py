@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 from dask.typing import Key
@@ -17,31 +18,68 @@ from distributed.scheduler import ClientState, TaskState, WorkerState
 KEEPER = "jobqueue-children-of-"
 
 
+@dataclass
+class _Run:
+    """A parent's latest. Dask cannot tell apart the children of the parents on one worker."""
+
+    client: str
+    run_id: int | None
+    found: set[Key] = field(default_factory=set)
+    """The children of earlier runs that it has asked for again, and that had finished."""
+    has_failed_child: bool = False
+
+
 class Parents(SchedulerPlugin):
     """Knows a parent from its first child until it has finished."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
-        self._client_of: dict[TaskState, str] = {}
+        self._runs: dict[TaskState, _Run] = {}
         self._kept_for: dict[str, set[TaskState]] = {}
         """For each keeper, its parents that have yet to finish. Those of a worker share one."""
         self._install(scheduler)
 
     def is_parent(self, ts: TaskState) -> bool:
-        return ts in self._client_of
+        return ts in self._runs
+
+    def waits(self, ts: TaskState) -> bool:
+        """Whether it is a parent with children that have yet to finish."""
+        if not (run := self._runs.get(ts)):
+            return False
+        clients = self._scheduler.clients
+        client = clients.get(run.client) or clients.get(KEEPER + run.client)
+        return bool(client and any(t.state not in ("memory", "erred") for t in client.wants_what))
+
+    def is_awaited(self, ts: TaskState) -> bool:
+        """Whether it is a child of any parent, or one of those needs it."""
+        clients, ahead, seen = {run.client for run in self._runs.values()}, [ts], set()
+        while ahead:
+            if (each := ahead.pop()) not in seen:
+                seen.add(each)
+                if any(wanting.client_key in clients for wanting in each.who_wants or ()):
+                    return True
+                ahead += each.waiters or ()
+        return False
+
+    def has_failed_child(self, ts: TaskState) -> bool:
+        return ts in self._runs and self._runs[ts].has_failed_child
+
+    def children_found(self, ts: TaskState) -> int:
+        """How many it has been spared by its earlier runs. None, if their keys are random."""
+        return len(self._runs[ts].found) if ts in self._runs else 0
 
     def among(self, workers: Iterable[WorkerState]) -> bool:
-        return any(not ws.processing.isdisjoint(self._client_of) for ws in workers)
+        return any(not ws.processing.isdisjoint(self._runs) for ws in workers)
 
     def runs_no_other(self, ws: WorkerState) -> bool:
         return all(map(self.is_parent, ws.processing))
 
     @property
     def kinds(self) -> set[str]:
-        return {ts.prefix.name for ts in self._client_of}
+        return {ts.prefix.name for ts in self._runs}
 
     def finished_children(self, tasks: Iterable[TaskState]) -> dict[TaskState, set[Key]]:
-        """For each parent among them. Dask cannot tell apart the children of one worker's."""
+        """For each parent among them."""
         finished: dict[TaskState, set[Key]] = {}
         for client, parents in self._by_client(tasks).items():
             keys = {each.key for each in client.wants_what if each.who_has}
@@ -56,9 +94,13 @@ class Parents(SchedulerPlugin):
             self._scheduler.client_desires_keys([each.key for each in client.wants_what], keeper)
 
     def transition(self, key: Key, start: str, finish: str, *args: Any, **details: Any) -> None:
-        if self._client_of and finish in ("memory", "erred", "forgotten"):
+        if self._runs and finish in ("memory", "erred", "forgotten"):
             ts = self._scheduler.tasks[key]
-            for keeper in list(self._kept_for) if self._client_of.pop(ts, None) else ():
+            if finish == "erred" and ts.who_wants:
+                clients = {each.client_key for each in ts.who_wants}
+                for run in self._runs.values():
+                    run.has_failed_child |= run.client in clients
+            for keeper in list(self._kept_for) if self._runs.pop(ts, None) else ():
                 self._kept_for[keeper].discard(ts)
                 if not self._kept_for[keeper]:  # Not in the middle of Dask's transitions.
                     del self._kept_for[keeper]
@@ -67,9 +109,18 @@ class Parents(SchedulerPlugin):
     def _by_client(self, tasks: Iterable[TaskState]) -> dict[ClientState, list[TaskState]]:
         parents = defaultdict(list)
         for ts in filter(self.is_parent, tasks):
-            if client := self._scheduler.clients.get(self._client_of[ts]):
+            if client := self._scheduler.clients.get(self._runs[ts].client):
                 parents[client].append(ts)
         return parents
+
+    def _note_children(self, parent: TaskState, client: str, keys: Iterable[Key]) -> None:
+        run = self._runs.get(parent)
+        if not run or run.run_id != parent.run_id:
+            run = self._runs[parent] = _Run(client, parent.run_id)
+        run.client = client
+        for ts in filter(None, map(self._scheduler.tasks.get, keys)) if self._kept_for else ():
+            if ts.who_has and any(each.client_key in self._kept_for for each in ts.who_wants or ()):
+                run.found.add(ts.key)
 
     def _install(self, scheduler: Any) -> None:
         update_graph, remove_client = (
@@ -80,11 +131,11 @@ class Parents(SchedulerPlugin):
         async def note_parent(**message: Any) -> None:
             ts = scheduler.tasks.get(message.get("submitting_task"))
             if ts and ts.state == "processing":
-                self._client_of[ts] = message["client"]
+                self._note_children(ts, message["client"], message["keys"])
             await update_graph(**message)
 
         def keep_then_remove(client: str, stimulus_id: str | None = None) -> None:
-            self.keep_children([ts for ts, its in self._client_of.items() if its == client])
+            self.keep_children([ts for ts, run in self._runs.items() if run.client == client])
             remove_client(client, stimulus_id)
 
         scheduler.stream_handlers["update-graph"] = note_parent

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import itertools
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
@@ -69,6 +70,10 @@ class Placement(SchedulerPlugin):
         self.is_secured: Callable[[WorkerState], bool] = lambda ws: True
         """Whether its results would survive a task that kills it. If not, that is seen to."""
         self._worker_of: dict[TaskState, WorkerState] = {}
+        self._behind_plain: set[TaskState] = set()
+        """These were sent to wait for a plain task's thread, so an idle worker may steal them."""
+        self._smallest_memory = math.inf
+        """Of the workers of all pools, if there are several."""
         self._reserved: set[WorkerState] = set()
         self._spare: dict[str, set[WorkerState]] = {}
         self._closed: set[WorkerState] = set()
@@ -100,9 +105,12 @@ class Placement(SchedulerPlugin):
         self._spare[pool] = set(workers)
 
     def review(self) -> None:
+        if len(pools := self._offers.pools) > 1:
+            self._smallest_memory = min(self._offers.of_pool(pool).memory for pool in pools)
+        self._follow_stolen()
         reserved = set(self.kept_empty)
         for ts in self.memory_before:
-            if not self._parents.is_parent(ts):  # It would wait for its children for ever.
+            if not self._parents.waits(ts):  # Or it would wait for its children for ever.
                 reserved.update(self._neighbourhood(self._worker_of[ts], self._lessons.learned(ts)))
         for line in self._lines:
             if (needs := self._lines.needs_of(line)).alone and not needs.held:
@@ -135,6 +143,7 @@ class Placement(SchedulerPlugin):
     # Choosing
 
     def _decide(self, dasks_choice: Callable[[TaskState], Any], ts: TaskState) -> Any:
+        self._learn_from_inputs(ts)
         needs = self._lessons.needs_of(ts)
         if self._chosen and self._chosen[0] is ts:
             return self._send(ts, needs, self._chosen[1])
@@ -143,7 +152,7 @@ class Placement(SchedulerPlugin):
             if ws in self._closed and not self._takes_plain(ws, needs):
                 others = (w for w in self._scheduler.running if self._takes_plain(w, needs))
                 ws = self._best(ts, (w for w in others if self.suits(w, needs)))
-            return None if ws and self._outgrows(ts, needs, ws) else ws
+            return ws
         if self._lines.has_line_for(needs):
             return None
         holders = {ws for source in ts.dependencies for ws in source.who_has or ()}
@@ -154,15 +163,16 @@ class Placement(SchedulerPlugin):
     def _best(self, ts: TaskState, workers: Iterable[WorkerState]) -> WorkerState | None:
         return min(workers, key=lambda ws: self._scheduler.worker_objective(ts, ws), default=None)
 
-    def _outgrows(self, ts: TaskState, needs: Needs, ws: WorkerState) -> bool:
+    def _learn_from_inputs(self, ts: TaskState) -> None:
         """Dask would fail a task whose inputs are larger than its worker."""
-        if len(self._offers.pools) == 1 or not 0 < ws.memory_limit < ts.get_nbytes_deps():
-            return False
-        larger = needs._replace(memory=ts.get_nbytes_deps())
-        if needs.places or not any(at_once(larger, offer) for offer in self._offers.in_use()):
-            return False
-        self._lessons.learn(ts, larger)
-        return True
+        if math.isinf(self._smallest_memory) or ts.state != "waiting":
+            return
+        if (nbytes := ts.get_nbytes_deps()) > self._smallest_memory:
+            needs = self._lessons.needs_of(ts)
+            larger = needs._replace(memory=nbytes)
+            offers = [] if needs.places or needs.memory >= nbytes else self._offers.in_use()
+            if any(at_once(larger, offer) for offer in offers):
+                self._lessons.learn(ts, larger)
 
     def _takes_plain(self, ws: WorkerState, needs: Needs) -> bool:
         return ws not in (self._reserved if needs.places else self._closed)
@@ -172,13 +182,11 @@ class Placement(SchedulerPlugin):
             return False
         if needs.is_plain:
             is_full = len(ws.processing) - len(ws.long_running) > ws.nthreads
-            return (
-                not is_full and self._takes_plain(ws, needs) and not self._outgrows(ts, needs, ws)
-            )
+            return not is_full and self._takes_plain(ws, needs)
         beside, offer = self.placed.get(ws, {}), self._offers.of_worker(ws)
         if needs.alone:
             around = self._neighbourhood(ws, needs)
-            has_room = all(map(self._parents.runs_no_other, around)) and self.has_time(ws, needs)
+            has_room = all(self._is_empty_for(ts, w) for w in around) and self.has_time(ws, needs)
             return has_room and all([self.is_secured(each) for each in around])  # noqa: C419
         rounds, seconds = 1, ts.prefix.duration_average
         if seconds > 0 and needs.learned == NOTHING:  # The worker keeps to resources by itself.
@@ -193,7 +201,17 @@ class Placement(SchedulerPlugin):
             and self.has_time(ws, needs)
         )
 
+    def _is_empty_for(self, ts: TaskState, ws: WorkerState) -> bool:
+        """A parent must let its children in, even one that is itself to run alone."""
+        if not self._parents.runs_no_other(ws):
+            return False
+        return ws.processing.isdisjoint(self.memory_before) or self._parents.is_awaited(ts)
+
     def _send(self, ts: TaskState, needs: Needs, ws: WorkerState) -> WorkerState:
+        has_plain = len(ws.processing) > len(self.placed.get(ws, ()))
+        is_full = len(ws.processing) - len(ws.long_running) >= ws.nthreads
+        if has_plain and is_full and needs.resources and needs.learned == NOTHING:
+            self._behind_plain.add(ts)
         if not needs.is_plain:
             self.placed.setdefault(ws, {})[ts], self._worker_of[ts] = needs, ws
         if needs.alone:
@@ -201,7 +219,19 @@ class Placement(SchedulerPlugin):
             self._reserve(self._reserved.union(self._neighbourhood(ws, needs)))
         return ws
 
+    def _follow_stolen(self) -> None:
+        """Dask moves them without a transition."""
+        for ts in list(self._behind_plain):
+            before, thief = self._worker_of[ts], ts.processing_on
+            if thief and thief is not before:
+                needs = self.placed[before][ts]
+                self._forget(ts)
+                self.placed.setdefault(thief, {})[ts], self._worker_of[ts] = needs, thief
+                self._behind_plain.add(ts)
+                self._freed.add(before)
+
     def _forget(self, ts: TaskState) -> WorkerState | None:
+        self._behind_plain.discard(ts)
         if ws := self._worker_of.pop(ts, None):
             self.memory_before.pop(ts, None)
             del self.placed[ws][ts]
@@ -318,6 +348,10 @@ class Placement(SchedulerPlugin):
         is_rootish, check = scheduler.is_rootish, scheduler.check_idle_saturated
         serve_queue = scheduler.stimulus_queue_slots_maybe_opened
 
+        def is_for_dasks_queue(ts: TaskState) -> bool:
+            self._learn_from_inputs(ts)
+            return bool(is_rootish(ts)) and self._lessons.learned(ts) == NOTHING
+
         def check_idle_saturated(ws: WorkerState, *args: Any, **kwargs: Any) -> None:
             check(ws, *args, **kwargs)
             if ws in self._closed:
@@ -335,14 +369,16 @@ class Placement(SchedulerPlugin):
 
         for name in ("decide_worker_non_rootish", "decide_worker_rootish_queuing_disabled"):
             setattr(scheduler, name, functools.partial(self._decide, getattr(scheduler, name)))
-        scheduler.is_rootish = lambda ts: is_rootish(ts) and self._lessons.learned(ts) == NOTHING
+        scheduler.is_rootish = is_for_dasks_queue
         scheduler.check_idle_saturated = check_idle_saturated
         scheduler.bulk_schedule_unrunnable_after_adding_worker = worker_joined
         scheduler.stimulus_queue_slots_maybe_opened = slots_opened
         if stealing := scheduler.extensions.get("stealing"):
             ratio = stealing.steal_time_ratio
             stealing.steal_time_ratio = lambda ts: (
-                (None, None) if ts in self._worker_of else ratio(ts)
+                (None, None)
+                if ts in self._worker_of and ts not in self._behind_plain
+                else ratio(ts)
             )
         scheduler.add_plugin(self, name="jobqueue-placement")
 

@@ -133,7 +133,7 @@ class _FollowedTasks(Tasks):
         self._placement.spare(pool, workers)
 
     def job_ended(self, key: str, cause: Cause) -> None:
-        self._blame.settle(key, cause)
+        self._blame.job_ended(key, cause)
 
     def reach_walltime(self, workers: Sequence[WorkerState]) -> StopReason | None:
         return self._walltimes.count(workers)

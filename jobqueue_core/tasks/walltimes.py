@@ -55,8 +55,8 @@ class Walltimes:
         self._times_cut_short: WeakKeyDictionary[TaskState, int] = WeakKeyDictionary()
         self._generation: WeakKeyDictionary[TaskState, set[str]] = WeakKeyDictionary()
         """For each shuffle, the workers that were there when it was last cut short."""
-        self._children: WeakKeyDictionary[TaskState, set[Key]] = WeakKeyDictionary()
-        """For each parent, those that had finished when it was last cut short."""
+        self._children: WeakKeyDictionary[TaskState, tuple[set[Key], int]] = WeakKeyDictionary()
+        """For each parent, those done when it was last cut short, and the most that a run found."""
 
     def count(self, workers: Sequence[WorkerState]) -> StopReason | None:
         """These workers go at their walltime. Returns why no more jobs should follow, if so."""
@@ -75,7 +75,7 @@ class Walltimes:
             seconds = ws.executing[ts]
             whole = job.is_whole(seconds + max(0, job.as_of - ws.last_seen))
             run = Run(offer=offer, seconds=seconds, had_whole_job=whole)
-            needs = after_walltime(self._lessons.needs_of(ts), run, moves.offers_for(ts))
+            needs = moves.next_step(ts, after_walltime, run)
             words = f"Task {abbreviated(ts.key)} was still running at its job's walltime"
             if needs is None:
                 limit = f" of {offer.walltime:g} s" if math.isfinite(offer.walltime) else ""
@@ -86,9 +86,10 @@ class Walltimes:
 
     def _got_further(self, ts: TaskState, children: Mapping[TaskState, set[Key]]) -> bool:
         """A task that starts tasks may take many jobs, so long as it finds their results again."""
-        before, now = self._children.get(ts, set()), children.get(ts, set())
-        self._children[ts] = now
-        return not now <= before
+        before, most_found = self._children.get(ts, (set(), 0))
+        now, found = children.get(ts, set()), self._parents.children_found(ts)
+        self._children[ts] = now, max(found, most_found)
+        return not now <= before and (found > most_found or not before)
 
     def _count_shuffles(self, leaving: set[str]) -> StopReason | None:
         for barrier in self._shuffles_on(leaving):

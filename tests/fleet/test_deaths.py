@@ -152,3 +152,16 @@ def test_a_hold_is_trouble_only_while_it_lasts(world):
         job.state, world.queue_wait = JobState.PENDING, 0
     world.run(1)
     assert (world.fleet.summary().stop_reason, len(world.running), len(world.jobs)) == (None, 2, 3)
+
+
+def test_a_dead_job_that_is_given_up_before_its_verdict_is_still_evicted():
+    """Otherwise the tasks that it ran would go on waiting for that verdict."""
+    world = World(poll_interval=60)
+    world.fleet.scale(1)
+    world.run(5)
+    (job,) = world.running
+    world.end(job, JobState.FAILED, code=143, signal="TERM")
+    world.fleet.exited(job.key, 143, "TERM", world.now)
+    world.fleet.scale(0)
+    world.run(120)
+    assert [eviction.key for eviction in world.evictions] == [job.key]
