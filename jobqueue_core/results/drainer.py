@@ -217,7 +217,7 @@ class Drainer:
         scheduler = self._scheduler
         # Dask refuses to retire a worker that holds an actor.
         at_risk = self._at_risk(workers)
-        too_large = self._too_large(workers)
+        too_large = {} if self._parking.obstacle() else self._too_large(workers)
         holders = [
             each for each in at_risk if not (scheduler.workers[each].actors or each in too_large)
         ]

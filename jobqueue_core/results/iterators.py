@@ -15,6 +15,7 @@ from distributed.scheduler import TaskState
 
 from jobqueue_core.dask_features import Feature
 from jobqueue_core.results.in_workers.plugin import BEGINS_TO_READ
+from jobqueue_core.results.parking import cannot_be_made_again
 
 REMAKING_ITERATORS = Feature(
     "a bag may lose elements when a job leaves",
@@ -33,10 +34,12 @@ class Iterators(SchedulerPlugin):
             scheduler.add_plugin(self, name="jobqueue-iterators")
 
     def is_begun(self, ts: TaskState) -> bool:
-        return ts in self._begun
+        """Never one that cannot be made again: what is left of it is all that there is."""
+        return ts in self._begun and not cannot_be_made_again(ts)
 
     def log_event(self, topic: str, msg: Any) -> None:
-        if topic == BEGINS_TO_READ and (ts := self._scheduler.tasks.get(msg["key"])):
+        ts = self._scheduler.tasks.get(msg["key"]) if topic == BEGINS_TO_READ else None
+        if ts:
             self._begun.add(ts)
             if not self._is_installed:  # Most clusters never need it, and it runs very often.
                 self._is_installed = True
@@ -60,7 +63,13 @@ class Iterators(SchedulerPlugin):
     def _half_read(self, reader: TaskState | None) -> list[TaskState]:
         if reader is None or reader.state != "processing":
             return []
-        return [ts for ts in reader.dependencies if ts.state == "memory" and ts in self._begun]
+        found, ahead = [], list(reader.dependencies)
+        while ahead:
+            ts = ahead.pop()
+            if ts.state == "memory" and self.is_begun(ts) and ts not in found:
+                found.append(ts)
+                ahead += ts.dependencies  # It may only wrap another.
+        return found
 
 
 def _joined(one: dict[str, list[Any]], other: dict[str, list[Any]]) -> dict[str, list[Any]]:

@@ -152,11 +152,12 @@ class Parking(SchedulerPlugin):
         store, outcomes = self._store, None
         estimate = sum(ts.get_nbytes() for ts in worth)
         wanted = [(ts.key, most) for ts, most in worth.items()]
+        unique = [ts.key for ts in worth if cannot_be_made_again(ts)]
         write = store.begin(address, [ts.key for ts in worth], estimate, room)
         try:
             with store.telling_if_slow(estimate / _SLOWEST_RATE, lambda: self._is_alive(address)):
                 worker = self._scheduler.rpc(address)
-                reply = await worker.jobqueue_park(wanted=wanted, **write.terms)
+                reply = await worker.jobqueue_park(wanted=wanted, unique=unique, **write.terms)
             outcomes, self._is_direct = reply["outcomes"], reply["is_direct"]
         except Exception:  # It has gone, or has only just joined and lacks our plugin.
             return None

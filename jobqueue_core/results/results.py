@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from dask.utils import format_bytes
 from distributed import Scheduler
+from distributed.scheduler import TaskState
 
 from jobqueue_core import logs
 from jobqueue_core.batch.request import JobRequest
@@ -26,6 +27,7 @@ from jobqueue_core.results.serving import Serving
 from jobqueue_core.results.shuffles import SHUFFLING, Shuffles, StaleInputs
 from jobqueue_core.results.sources import KEEPING_SOURCES, Sources
 from jobqueue_core.results.store import Store
+from jobqueue_core.results.tokens import is_barrier
 from jobqueue_core.tasks import Tasks, stimulus
 
 
@@ -78,6 +80,8 @@ class Results(contextlib.ExitStack):
                     insurance.insist,
                     jobs_are_leaving,
                 )
+        if tasks.lessons:
+            tasks.lessons.is_tied = self._is_tied
         self.lasting = Lasting(scheduler, store, parking, self._insurance, self._shuffles)
         control = (PausingControl if features.has(PAUSING) else WorkerControl)(scheduler)
         self.drainer = Drainer(scheduler, control, parking, self._insurance, iterators, losses)
@@ -134,3 +138,8 @@ class Results(contextlib.ExitStack):
             unparkable=unparkable,
             shuffling=busy and bool(self._shuffles and self._shuffles.any_in_workers),
         )
+
+    def _is_tied(self, ts: TaskState) -> bool:
+        """Only the outputs of a shuffle through files can run on any worker."""
+        barriers = (each.key for each in ts.dependencies if is_barrier(each.key))
+        return any(not (self._shuffles and self._shuffles.may_use_files(key)) for key in barriers)

@@ -89,6 +89,9 @@ class Shuffles(SchedulerPlugin):
     def any_in_workers(self) -> bool:
         return bool(self._p2p.active_shuffles)
 
+    def may_use_files(self, barrier: Key) -> bool:
+        return barrier not in self._begun or self._begun[barrier].may_use_files
+
     def files_by_barrier(self) -> dict[Key, list[str]]:
         """Of those that run through files."""
         return {key: shuffle.names for key, shuffle in self._begun.items() if shuffle.in_files}
@@ -115,7 +118,8 @@ class Shuffles(SchedulerPlugin):
     def _needs_changed(self, ts: TaskState | None) -> None:
         """Dask's own way keeps each output on one worker, so it could not move to another pool."""
         needs = self._lessons.of_task_itself(ts) if ts and self._lessons else None
-        for barrier in ts.dependencies if ts and needs and (needs.memory or needs.walltime) else ():
+        has_moved = needs and (needs.memory or needs.for_inputs or needs.walltime)
+        for barrier in ts.dependencies if ts and has_moved else ():
             if barrier.key in self._begun:  # Not in the middle of Dask's transitions.
                 self._scheduler.loop.add_callback(self._move_to_files, barrier)
 

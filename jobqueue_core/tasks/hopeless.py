@@ -183,6 +183,8 @@ def _asks_for(ts: TaskState, needs: Needs) -> str:
         parts.append(f"asks for workers={abbreviated(sorted(needs.places))}")
     if needs.memory:
         parts.append(f"was seen to need more than {format_bytes(needs.memory)} of memory")
+    if needs.for_inputs:
+        parts.append(f"has inputs of more than {format_bytes(needs.for_inputs)}")
     if needs.walltime:
         parts.append(f"was seen to need a walltime of more than {needs.walltime:g} s")
     return ", and ".join(parts) or "must run alone"

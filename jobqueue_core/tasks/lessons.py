@@ -71,6 +71,8 @@ class Lessons(SchedulerPlugin):
         self._untroubled: Counter[str] = Counter()
         """By kind, the tasks that finished at their first run, since the kind last moved."""
         self._in_use: list[Offer] = []
+        self.is_tied: Callable[[TaskState], bool] = lambda ts: False
+        """Whether a shuffle keeps it on one worker, whatever it needs."""
         self.listeners: list[Callable[[TaskState | None], None]] = []
         """Each hears of a task whose needs have changed. None stands for many."""
         scheduler.add_plugin(self, name="jobqueue-lessons")

@@ -101,7 +101,7 @@ class Moves:
         """A task that the user has restricted to certain workers cannot move."""
         is_by_a_shuffle = (ts.annotations or {}).get("shuffle_original_restrictions", ()) is None
         is_restricted = self._lessons.needs_of(ts).places and not is_by_a_shuffle
-        return [] if is_restricted else self._offers.in_use()
+        return [] if is_restricted or self._lessons.is_tied(ts) else self._offers.in_use()
 
 
 def _limit(what: What, offer: Offer) -> str:

@@ -40,6 +40,8 @@ class Needs(NamedTuple):
     alone: Alone = Alone.NO
     held: bool = False
     """It runs nowhere until it is known why its last worker died."""
+    for_inputs: int = 0
+    """The least limit of its worker. Tasks may share their inputs, so this is not added up."""
 
     @property
     def is_plain(self) -> bool:
@@ -98,7 +100,7 @@ class Offer:
 
 def at_once(needs: Needs, offer: Offer) -> int:
     """How many such tasks one such worker can run. It leaves out places and the time left."""
-    if needs.walltime >= offer.walltime:
+    if needs.walltime >= offer.walltime or needs.for_inputs > offer.memory:
         return 0
     most: float = 1 if needs.alone else offer.threads
     if memory := needs.memory_in(offer):

@@ -50,9 +50,9 @@ class Parents(SchedulerPlugin):
         client = clients.get(run.client) or clients.get(KEEPER + run.client)
         return bool(client and any(t.state not in ("memory", "erred") for t in client.wants_what))
 
-    def is_awaited(self, ts: TaskState) -> bool:
-        """Whether it is a child of any parent, or one of those needs it."""
-        clients, ahead, seen = {run.client for run in self._runs.values()}, [ts], set()
+    def await_any(self, tasks: Iterable[TaskState]) -> bool:
+        """Whether one of them is a child of any parent, or such a child needs it."""
+        clients, ahead, seen = {run.client for run in self._runs.values()}, list(tasks), set()
         while ahead:
             if (each := ahead.pop()) not in seen:
                 seen.add(each)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import asyncio
 import functools
 import itertools
-import math
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
@@ -72,8 +71,8 @@ class Placement(SchedulerPlugin):
         self._worker_of: dict[TaskState, WorkerState] = {}
         self._behind_plain: set[TaskState] = set()
         """These were sent to wait for a plain task's thread, so an idle worker may steal them."""
-        self._smallest_memory = math.inf
-        """Of the workers of all pools, if there are several."""
+        self._limits: list[float] = []
+        """Of one worker of each pool in use, the smallest first."""
         self._reserved: set[WorkerState] = set()
         self._spare: dict[str, set[WorkerState]] = {}
         self._closed: set[WorkerState] = set()
@@ -105,8 +104,8 @@ class Placement(SchedulerPlugin):
         self._spare[pool] = set(workers)
 
     def review(self) -> None:
-        if len(pools := self._offers.pools) > 1:
-            self._smallest_memory = min(self._offers.of_pool(pool).memory for pool in pools)
+        if len(self._offers.pools) > 1:
+            self._limits = sorted(offer.memory for offer in self._offers.in_use())
         self._follow_stolen()
         reserved = set(self.kept_empty)
         for ts in self.memory_before:
@@ -165,12 +164,13 @@ class Placement(SchedulerPlugin):
 
     def _learn_from_inputs(self, ts: TaskState) -> None:
         """Dask would fail a task whose inputs are larger than its worker."""
-        if math.isinf(self._smallest_memory) or ts.state != "waiting":
+        if len(self._limits) < 2 or ts.state != "waiting":
             return
-        if (nbytes := ts.get_nbytes_deps()) > self._smallest_memory:
+        if self._limits[0] < (nbytes := ts.get_nbytes_deps()) <= self._limits[-1]:
+            too_small = max(limit for limit in self._limits if limit < nbytes)
             needs = self._lessons.needs_of(ts)
-            larger = needs._replace(memory=nbytes)
-            offers = [] if needs.places or needs.memory >= nbytes else self._offers.in_use()
+            larger = needs._replace(for_inputs=int(too_small) + 1)
+            offers = [] if needs.places or needs == larger else self._offers.in_use()
             if any(at_once(larger, offer) for offer in offers):
                 self._lessons.learn(ts, larger)
 
@@ -186,7 +186,10 @@ class Placement(SchedulerPlugin):
         beside, offer = self.placed.get(ws, {}), self._offers.of_worker(ws)
         if needs.alone:
             around = self._neighbourhood(ws, needs)
-            has_room = all(self._is_empty_for(ts, w) for w in around) and self.has_time(ws, needs)
+            is_empty = all(
+                self._parents.runs_no_other(w) and self._admits_one_alone(w) for w in around
+            )
+            has_room = is_empty and self.has_time(ws, needs)
             return has_room and all([self.is_secured(each) for each in around])  # noqa: C419
         rounds, seconds = 1, ts.prefix.duration_average
         if seconds > 0 and needs.learned == NOTHING:  # The worker keeps to resources by itself.
@@ -201,11 +204,12 @@ class Placement(SchedulerPlugin):
             and self.has_time(ws, needs)
         )
 
-    def _is_empty_for(self, ts: TaskState, ws: WorkerState) -> bool:
-        """A parent must let its children in, even one that is itself to run alone."""
-        if not self._parents.runs_no_other(ws):
-            return False
-        return ws.processing.isdisjoint(self.memory_before) or self._parents.is_awaited(ts)
+    def _admits_one_alone(self, ws: WorkerState) -> bool:
+        """A parent that is to run alone has no such company, unless a child needs that too."""
+        if ws.processing.isdisjoint(self.memory_before) or not self._parents.among([ws]):
+            return True
+        lines = (line for line in self._lines if self._lines.needs_of(line).alone)
+        return self._parents.await_any(ts for line in lines for ts in line.tasks)
 
     def _send(self, ts: TaskState, needs: Needs, ws: WorkerState) -> WorkerState:
         has_plain = len(ws.processing) > len(self.placed.get(ws, ()))
@@ -326,6 +330,8 @@ class Placement(SchedulerPlugin):
         """One is enough. The others go on with their work, and help once they have none."""
         running = self._scheduler.running
         able = [ws for ws in running if self.suits(ws, needs) and self.has_time(ws, needs)]
+        # To reserve any other would only keep a parent's children out.
+        able = [w for w in able if all(map(self._admits_one_alone, self._neighbourhood(w, needs)))]
         if not able:
             return ()
         best = min(able, key=lambda w: (w not in reserved, w not in self._reserved, w.occupancy))

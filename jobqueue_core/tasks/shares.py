@@ -68,7 +68,7 @@ def _in_order(needs: Needs, pools: Sequence[Supply]) -> list[Supply]:
     able.sort(
         key=lambda pool: (
             pool.offer.is_special,
-            pool.offer.memory if needs.memory else 0,
+            pool.offer.memory if needs.memory or needs.for_inputs else 0,
             pool.offer.walltime if needs.walltime else 0,
         )
     )

@@ -115,7 +115,8 @@ def test_a_detached_graph_that_failed_still_counts_after_a_rest():
 
 def test_a_purged_value_can_be_scattered_again(state_home):
     with make_cluster("local", n_workers=1, **OPTIONS) as cluster, Client(cluster) as client:
-        client.publish_dataset(data=client.scatter(numpy.arange(10)))
+        data = client.scatter(numpy.arange(10))
+        client.publish_dataset(data=data, largest=client.submit(numpy.max, data))
     cli("wait", "mine")
     rest("mine")
     for path in state_home.glob("parked/*/*"):
@@ -124,6 +125,7 @@ def test_a_purged_value_can_be_scattered_again(state_home):
         with pytest.raises(JobFailedError, match="Scatter it again"):
             client.get_dataset("data").result()
         assert client.submit(numpy.sum, client.scatter(numpy.arange(10))).result() == 45
+        assert client.get_dataset("largest").result() == 9
     cli("wait", "mine")
 
 

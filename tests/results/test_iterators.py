@@ -1,5 +1,8 @@
 """Results that are used up as they are read, as some of a bag's are."""
 
+import io
+import itertools
+
 import dask.bag
 import pytest
 from distributed import Client, get_worker
@@ -68,3 +71,28 @@ def test_one_that_nothing_has_read_is_parked(start):
         wait_until(lambda: is_parked(cluster, numbers))
         kill_jobs(cluster)
         assert client.submit(list, numbers).result() == [1, 2, 3]
+
+
+def test_one_that_is_only_wrapped_by_another_is_made_again_too(start, tmp_path):
+    def read(numbers):
+        first = next(numbers)
+        if not (tmp_path / "tried").exists():
+            (tmp_path / "tried").touch()
+            raise OSError
+        return [first, *numbers]
+
+    with Client(start(n_workers=1)) as client:
+        inner = client.submit(iter, [1, 2, 3])
+        assert client.submit(read, client.submit(map, abs, inner), retries=1).result() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("value", [io.BytesIO(b"abc"), itertools.repeat(1)], ids=["file", "other"])
+def test_a_scattered_one_is_never_given_up(start, slow_at_first, value):
+    cluster = start(n_workers=1)
+    with Client(cluster) as client:
+        (scattered,) = client.scatter([value])
+        reader = client.submit(lambda each: slow_at_first(2), scattered)
+        wait_until(slow_at_first.has_stopped)
+        reader.cancel()
+        give_up_jobs(cluster)
+        assert type(scattered.result()) is type(value)

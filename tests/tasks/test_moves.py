@@ -1,9 +1,11 @@
 """Moves between pools, where they meet large data, shuffles, other moves and tasks' children."""
 
+import functools
 import os
 import signal
 import time
 from collections import Counter
+from contextlib import nullcontext
 
 import dask.array
 import numpy
@@ -31,6 +33,20 @@ def needing():
 
 
 @pytest.fixture
+def sized():
+    class Sized:
+        """Dask takes it for this large."""
+
+        def __init__(self, mib):
+            self.mib = mib
+
+        def __sizeof__(self):
+            return self.mib * MIB
+
+    return Sized
+
+
+@pytest.fixture
 def two_pools(start):
     cluster = start(pools={"small": SMALL, "large": {"memory": "2GiB"}})
     cluster.adapt(pool="large", maximum_jobs=1, interval="100ms")
@@ -43,16 +59,12 @@ def give_up_large_jobs(cluster):
     wait_until(lambda: all(job.ended_at for job in cluster.jobs if job.pool == "large"))
 
 
-def test_a_large_result_is_not_given_to_a_small_worker_and_its_readers_move(two_pools):
-    class Claims:
-        def __sizeof__(self):
-            return 500 * MIB
-
+def test_a_large_result_is_not_given_to_a_small_worker_and_its_readers_move(two_pools, sized):
     def limit(number, large):
         return get_worker().memory_manager.memory_limit // MIB
 
     with Client(two_pools) as client:
-        wait(large := client.submit(Claims, resources={"MEMORY": 1e9}))
+        wait(large := client.submit(sized, 500, resources={"MEMORY": 1e9}))
         give_up_large_jobs(two_pools)
         assert list(client.who_has(large)[large.key]) == [two_pools.scheduler_address]
         two_pools.adapt(pool="large", maximum_jobs=1, interval="100ms")
@@ -61,11 +73,38 @@ def test_a_large_result_is_not_given_to_a_small_worker_and_its_readers_move(two_
         assert set(client.gather([*queued, *with_needs])) == {2048}
 
 
-def test_an_output_of_a_p2p_rechunk_moves(two_pools, needing):
+def test_tasks_that_share_a_large_input_still_run_side_by_side(start, sized, tmp_path):
+    def meet(number, large):
+        (tmp_path / f"{number}.began").touch()
+        wait_until(lambda: len(list(tmp_path.glob("*.began"))) == 4)
+
+    large = {"memory": "2GiB", "cores": 4, "processes": 1, "n_workers": 1}
+    cluster = start(pools={"small": {"memory": "1GiB", "n_workers": 1}, "large": large})
+    with Client(cluster) as client:
+        shared = client.submit(sized, 1100, resources={"MEMORY": 2e9})
+        assert client.gather(client.map(meet, range(4), large=shared)) == [None] * 4
+
+
+def test_without_a_disk_a_large_result_still_goes_to_a_smaller_worker(start, sized):
+    cluster = start(
+        pools={"small": SMALL, "large": {"memory": "2GiB", "n_workers": 1}}, park_limit=0
+    )
+    with Client(cluster) as client:
+        client.wait_for_workers(2)
+        wait(large := client.submit(sized, 150, resources={"MEMORY": 1e9}))
+        give_up_large_jobs(cluster)
+        assert large.result(timeout=60).mib == 150
+
+
+@pytest.mark.parametrize("park_limit", ["1GiB", 0])
+def test_an_output_of_a_p2p_rechunk_moves_or_fails_with_its_own_error(start, needing, park_limit):
+    cluster = start(pools={"small": SMALL, "large": {"memory": "2GiB"}}, park_limit=park_limit)
+    cluster.adapt(pool="large", maximum_jobs=1, interval="100ms")
+    cluster.wait_for_workers(1)
     values = numpy.arange(64).reshape(8, 8)
     columns = dask.array.from_array(values, (1, 8)).rechunk((8, 1), method="p2p")
-    with Client(two_pools):
-        result = columns.map_blocks(lambda block: block + 0 * needing(0, 600), meta=values[:0, :0])
+    result = columns.map_blocks(lambda block: block + 0 * needing(0, 600), meta=values[:0, :0])
+    with Client(cluster), nullcontext() if park_limit else pytest.raises(MemoryError):
         assert (result.compute() == values).all()
 
 
@@ -97,8 +136,8 @@ def test_one_outlier_does_not_take_its_kind_to_the_largest_pool(start, needing):
         assert client.submit(needing, 20, 2000).result() == 4096
         cluster.scale(1, pool="middle")
         cluster.scale(1, pool="huge")
-        cluster.wait_for_workers(3)
-        assert 1024 in client.gather(client.map(needing, range(21, 41), mib=600, seconds=0.05))
+        more = functools.partial(client.map, needing, range(20), mib=600, seconds=0.05, pure=False)
+        wait_until(lambda: 1024 in client.gather(more()))
         assert 1024 in client.gather(usual)
 
 
@@ -132,6 +171,26 @@ def test_a_parent_that_runs_out_of_memory_itself_fails_alone(start):
         with pytest.raises(KilledWorker):
             hog.result()
         assert client.gather(others) == [None] * 6
+
+
+def test_parents_that_must_each_run_alone_still_get_their_children(start, tmp_path):
+    def parent(number):
+        (tmp_path / f"{number}.began").touch()
+        if not (tmp_path / "died").exists():
+            wait_until(lambda: len(list(tmp_path.glob("*.began"))) == 2)
+            if number:
+                wait_until(lambda: False, 250)
+            (tmp_path / "died").touch()
+            held = b"x" * (500 * MIB)
+            time.sleep(len(held))
+        with worker_client() as client:
+            return [
+                client.submit(time.sleep, 0.5, pure=False).result() for _ in range(3)
+            ] and number
+
+    cluster = start(memory="400MiB", cores=2, processes=1, n_workers=1)
+    with Client(cluster) as client:
+        assert client.gather(client.map(parent, range(2))) == [0, 1]
 
 
 def test_a_parent_whose_children_have_random_keys_is_not_started_for_ever(start, tmp_path):

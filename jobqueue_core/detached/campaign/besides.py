@@ -59,11 +59,6 @@ class Besides:
     def has_datasets(self) -> bool:
         return bool(self._scheduler.extensions["publish"].datasets)
 
-    @property
-    def lost_a_dataset(self) -> bool:
-        changed = self._changed(self._current())
-        return any(name.startswith("datasets/") and name in self._said for name in changed)
-
     def start_over(self) -> None:
         self._said = {}
 

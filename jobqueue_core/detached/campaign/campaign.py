@@ -236,8 +236,7 @@ class Campaign:
             graph.save_has_ended()
 
     async def _save_changes(self, graph: Graph) -> None:
-        # The tasks of a dataset that has gone may need a module that the user is about to delete.
-        is_whole = self._journal.size >= self._replace_at or self._besides.lost_a_dataset
+        is_whole = self._journal.size >= self._replace_at
         if is_whole:
             graph.start_over()
             self._besides.start_over()
@@ -253,6 +252,7 @@ class Campaign:
         kinds = self._served.lessons.of_kinds() if self._served.lessons else {}
         facts = {
             "needs": {name: needs.to_save() for name, needs in kinds.items()},
+            "numbered": graph.ever_numbered,
             "store": self._facts["store"],
             "starting": self._facts["starting"],
             "tally": self._tally.to_save(),

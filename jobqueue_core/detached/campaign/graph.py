@@ -190,6 +190,8 @@ class Graph(SchedulerPlugin):
         """The value that a resume found to be lost may be back. Dask would keep its error."""
         ts = self._scheduler.tasks[key]
         if stands_for_lost_value(ts.run_spec):
+            failed = [each.key for each in ts.dependents if each.exception_blame is ts]
+            self._scheduler.stimulus_retry(failed)
             ts.run_spec = ts.exception_blame = ts.exception = None
             self._tally.retried(ts)
             self._result_changed(key)

@@ -18,8 +18,8 @@ In the JSON, a task is known by a number, and a pickle by its position. All keys
 ``shuffles``   By barrier task: the sizes of its files, by name. Or null
 ``parts``      By name: a pickle, or null. ``besides.py`` lists them
 ``facts``      By name, of which the latest holds: ``store``, ``tally``, ``report``, its
-               ``history``, ``path``, ``limit``, the pools' ``starting`` targets, and the
-               ``needs`` of whole groups of tasks, by name
+               ``history``, ``path``, ``limit``, the pools' ``starting`` targets, how many
+               tasks are ``numbered``, and the ``needs`` of whole groups of tasks, by name
 
 No pickle holds a class of ours. Each result in the store has a keyed hash of its own.
 """

@@ -53,7 +53,10 @@ class Restoring:
     def __init__(self, saved: Saved) -> None:
         self._saved = saved
         self._described: dict[Key, tuple[int, Description]] = {}
-        for first, pickled in saved.tasks:
+        ends = [*(first for first, _ in saved.tasks[1:]), saved.facts.get("numbered")]
+        for (first, pickled), end in zip(saved.tasks, ends, strict=False):
+            if end and saved.forgotten.issuperset(range(first, end)):
+                continue  # They may need a module that the user has since deleted.
             for number, description in enumerate(pickle.loads(pickled), first):
                 key, spec = description[:2]
                 if spec is not None and not isinstance(spec.dependencies, frozenset | set):

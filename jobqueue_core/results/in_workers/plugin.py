@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import copy
 import errno
+import io
 import os
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
@@ -33,6 +34,8 @@ _PIECE_BYTES = 2**22
 # Beside one for each task that may run a shuffle.
 _THREADS = 4
 _AT_FIRST_TRY = 10
+_UNPICKLABLE = threading.Lock()
+"""Stands for a value that cannot be had, which is to have the same outcome."""
 
 
 class NodeFiles(Files):
@@ -106,12 +109,20 @@ class StorePlugin(WorkerPlugin):
             for ts in filter(_is_iterator, self._worker.state.tasks[key].dependencies):
                 self._worker.log_event(BEGINS_TO_READ, {"key": ts.key})
 
-    async def _park(self, wanted: Sequence[tuple[Any, float]], **terms: Any) -> dict[str, Any]:
+    async def _park(
+        self, wanted: Sequence[tuple[Any, float]], unique: Sequence[Any], **terms: Any
+    ) -> dict[str, Any]:
+        """An iterator that is being read is left out, unless it is ``unique``: not to be remade."""
         data, tasks = self._worker.data, self._worker.state.tasks
-        held = [
-            (key, worth) for key, worth in wanted if key in data and not _is_read(tasks.get(key))
-        ]
-        values = [(_value_of(data, key), worth) for key, worth in held]
+        found = {key: _value_of(data, key) for key, _ in wanted if key in data}
+        iterators = [key for key in found if key in tasks and _is_iterator(tasks[key])]
+        for key in (key for key in iterators if key not in unique):
+            # A copy, since a task may begin to read it while it is being written.
+            found[key] = await self._in_thread(_copy_of, found[key])
+            if key not in tasks or any(ts.state not in _NOT_BEGUN for ts in tasks[key].dependents):
+                del found[key]
+        held = [(key, worth) for key, worth in wanted if key in found]
+        values = [(found[key], worth) for key, worth in held]
         outcomes, is_direct = await self._in_thread(
             lambda: (write_results(self._files, values, **terms), self._files.is_in_sight())
         )
@@ -185,21 +196,23 @@ class StorePlugin(WorkerPlugin):
 
 
 def _is_iterator(ts: Any) -> bool:
-    return isinstance(ts.type, type) and issubclass(ts.type, Iterator)
+    """A file in memory, such as a ``BytesIO``, is one only by its type."""
+    kind = ts.type if isinstance(ts.type, type) else object
+    return issubclass(kind, Iterator) and not issubclass(kind, io.IOBase)
 
 
-def _is_read(ts: Any) -> bool:
-    """Whether it is an iterator that a task has begun to use up."""
-    return bool(ts and _is_iterator(ts) and any(t.state not in _NOT_BEGUN for t in ts.dependents))
+def _copy_of(value: Any) -> Any:
+    try:
+        return copy.deepcopy(value)
+    except Exception:
+        return _UNPICKLABLE
 
 
 def _value_of(data: Any, key: Any) -> Any:
     try:
-        value = data[key]
-        # A task may begin to read it while it is being written.
-        return copy.deepcopy(value) if isinstance(value, Iterator) else value
-    except Exception:  # It cannot be copied, or was spilled and cannot be loaded again.
-        return threading.Lock()  # Which cannot be pickled, and so has the same outcome.
+        return data[key]
+    except Exception:  # It was spilled, and cannot be loaded again.
+        return _UNPICKLABLE
 
 
 def _loaded(payload: memoryview) -> Any:
