@@ -41,6 +41,8 @@ def test_a_spent_budget_parks_raises_and_goes_on_and_the_report_tells_of_it(star
         wait_until(lambda: any(ws.executing for ws in cluster.scheduler.workers.values()))
         samples = len(cluster.report().history)
         wait_until(lambda: len(cluster.report().history) > samples)
+        wait_until(lambda: (store.folder() / f"{cluster.report().id}.json").exists())
+        assert store.find_report("billed").state == "running"
 
         cluster.max_core_hours = 0
         last = client.submit(lambda a, b: a, held, long)
@@ -53,8 +55,7 @@ def test_a_spent_budget_parks_raises_and_goes_on_and_the_report_tells_of_it(star
         page = fetch(f"{dashboard}jobs")
         assert all(text in page for text in ("parked on disk: 1,", "max_core_hours=0", "<svg"))
         assert "Start worker at" in fetch(dashboard + re.search(r'href="(jobs/[^"]+)', page)[1])
-        wait_until(lambda: (store.folder() / f"{cluster.report().id}.json").exists())
-        assert store.find_report("billed").state == "running"
+        wait_until(lambda: store.find_report("billed").state == "stopped")
 
         cluster.max_core_hours = 10
         assert last.result() == pid
