@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import itertools
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
@@ -71,8 +72,8 @@ class Placement(SchedulerPlugin):
         self._worker_of: dict[TaskState, WorkerState] = {}
         self._behind_plain: set[TaskState] = set()
         """These were sent to wait for a plain task's thread, so an idle worker may steal them."""
-        self._limits: list[float] = []
-        """Of one worker of each pool in use, the smallest first."""
+        self._smallest_limit = math.inf
+        """Of the workers of all pools, if there are several. It spares most tasks a closer look."""
         self._reserved: set[WorkerState] = set()
         self._spare: dict[str, set[WorkerState]] = {}
         self._closed: set[WorkerState] = set()
@@ -104,8 +105,8 @@ class Placement(SchedulerPlugin):
         self._spare[pool] = set(workers)
 
     def review(self) -> None:
-        if len(self._offers.pools) > 1:
-            self._limits = sorted(offer.memory for offer in self._offers.in_use())
+        if len(pools := self._offers.pools) > 1:
+            self._smallest_limit = min(self._offers.of_pool(pool).memory for pool in pools)
         self._follow_stolen()
         reserved = set(self.kept_empty)
         for ts in self.memory_before:
@@ -164,14 +165,14 @@ class Placement(SchedulerPlugin):
 
     def _learn_from_inputs(self, ts: TaskState) -> None:
         """Dask would fail a task whose inputs are larger than its worker."""
-        if len(self._limits) < 2 or ts.state != "waiting":
+        if math.isinf(self._smallest_limit) or ts.state != "waiting":
             return
-        if self._limits[0] < (nbytes := ts.get_nbytes_deps()) <= self._limits[-1]:
-            too_small = max(limit for limit in self._limits if limit < nbytes)
+        nbytes = ts.get_nbytes_deps()
+        offers = self._offers.in_use() if nbytes > self._smallest_limit else []
+        if too_small := [offer.memory for offer in offers if offer.memory < nbytes]:
             needs = self._lessons.needs_of(ts)
-            larger = needs._replace(for_inputs=int(too_small) + 1)
-            offers = [] if needs.places or needs == larger else self._offers.in_use()
-            if any(at_once(larger, offer) for offer in offers):
+            larger = needs._replace(for_inputs=int(max(too_small)) + 1)
+            if not needs.places and any(at_once(larger, offer) for offer in offers):
                 self._lessons.learn(ts, larger)
 
     def _takes_plain(self, ws: WorkerState, needs: Needs) -> bool:
@@ -206,7 +207,8 @@ class Placement(SchedulerPlugin):
 
     def _admits_one_alone(self, ws: WorkerState) -> bool:
         """A parent that is to run alone has no such company, unless a child needs that too."""
-        if ws.processing.isdisjoint(self.memory_before) or not self._parents.among([ws]):
+        alone = (ts for ts in self.placed.get(ws, ()) if ts in self.memory_before)
+        if not any(map(self._parents.is_parent, alone)):
             return True
         lines = (line for line in self._lines if self._lines.needs_of(line).alone)
         return self._parents.await_any(ts for line in lines for ts in line.tasks)
