@@ -1,6 +1,9 @@
 import pytest
 
 from jobqueue_core import make_cluster
+from jobqueue_core.detached.files import ClusterFiles
+from jobqueue_core.detached.on_this_host import OnThisHost
+from jobqueue_core.testing import wait_until
 
 
 @pytest.fixture
@@ -19,3 +22,11 @@ def start():
     yield start
     for cluster in clusters:
         cluster.close()
+
+
+@pytest.fixture
+def stop_campaigns(state_home):
+    yield
+    for files in ClusterFiles.all():
+        OnThisHost(files.name).stop()
+    wait_until(lambda: not list(state_home.glob("parked/*")))

@@ -13,18 +13,10 @@ from jobqueue_core import BudgetError, JobFailedError, connect, make_cluster
 from jobqueue_core.detached import status_of
 from jobqueue_core.detached.campaign import journal
 from jobqueue_core.detached.files import ClusterFiles
-from jobqueue_core.detached.on_this_host import OnThisHost
 from jobqueue_core.testing import wait_until
 
 OPTIONS = {"name": "mine", "detach": True, "dashboard_address": "127.0.0.1:0"}
-
-
-@pytest.fixture(autouse=True)
-def stop_all(state_home):
-    yield
-    for files in ClusterFiles.all():
-        OnThisHost(files.name).stop()
-    wait_until(lambda: not list(state_home.glob("parked/*")))
+pytestmark = pytest.mark.usefixtures("stop_campaigns")
 
 
 def stored():

@@ -15,18 +15,10 @@ from distributed import Client, Variable, WorkerPlugin, fire_and_forget, get_wor
 from jobqueue_core import JobFailedError, JobqueueError, connect, make_cluster
 from jobqueue_core.detached.campaign import journal as journal_of
 from jobqueue_core.detached.files import ClusterFiles, Record
-from jobqueue_core.detached.on_this_host import OnThisHost
 from jobqueue_core.testing import wait_until
 
 OPTIONS = {"name": "mine", "detach": True, "dashboard_address": "127.0.0.1:0"}
-
-
-@pytest.fixture(autouse=True)
-def stop_all(state_home):
-    yield
-    for files in ClusterFiles.all():
-        OnThisHost(files.name).stop()
-    wait_until(lambda: not list(state_home.glob("parked/*")))
+pytestmark = pytest.mark.usefixtures("stop_campaigns")
 
 
 def test_everything_carries_over_and_what_cannot_is_named(tmp_path, caplog):
