@@ -61,10 +61,17 @@ def test_in_a_sweep_only_the_large_move_and_nothing_else_is_repeated(
         if all(sizes[number] or is_parked(cluster, futures[number]) for number in began):
             for number in began:
                 (tmp_path / f"{number}.may").touch()
+        tasks, lessons = cluster.scheduler.tasks, cluster.scheduler.plugins["jobqueue-lessons"]
+        large = [tasks.get(futures[number].key) for number in (20, 40)]
+        if all(ts and lessons.learned(ts).memory for ts in large):
+            (tmp_path / "open").touch()
         return all(future.done() for future in futures)
 
     sizes = [500 if number in (20, 40) else 0 for number in range(60)]
-    cluster = start(pools={"small": {"memory": "400MiB"}, "large": {"memory": "2GiB"}})
+    # Until both have moved. An idle large worker would otherwise take the second at its first run.
+    gate = f"until [ -e {tmp_path}/open ]; do sleep 0.2; done"
+    large = {"memory": "2GiB", "job_script_prologue": gate, "startup_timeout": "10m"}
+    cluster = start(pools={"small": {"memory": "400MiB"}, "large": large})
     for pool in ("small", "large"):
         cluster.adapt(pool=pool, maximum_jobs=1, interval="100ms")
     with Client(cluster) as client:
