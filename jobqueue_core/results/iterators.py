@@ -16,6 +16,7 @@ from distributed.scheduler import TaskState
 from jobqueue_core.dask_features import Feature
 from jobqueue_core.results.in_workers.plugin import BEGINS_TO_READ
 from jobqueue_core.results.parking import cannot_be_made_again
+from jobqueue_core.tasks import walk
 
 REMAKING_ITERATORS = Feature(
     "a bag may lose elements when a job leaves",
@@ -63,13 +64,13 @@ class Iterators(SchedulerPlugin):
     def _half_read(self, reader: TaskState | None) -> list[TaskState]:
         if reader is None or reader.state != "processing":
             return []
-        found, ahead = [], list(reader.dependencies)
-        while ahead:
-            ts = ahead.pop()
-            if ts.state == "memory" and self.is_begun(ts) and ts not in found:
-                found.append(ts)
-                ahead += ts.dependencies  # It may only wrap another.
-        return found
+
+        def begun_inputs(ts: TaskState) -> list[TaskState]:
+            return [
+                each for each in ts.dependencies if each.state == "memory" and self.is_begun(each)
+            ]
+
+        return list(walk(begun_inputs(reader), begun_inputs))  # One may only wrap another.
 
 
 def _joined(one: dict[str, list[Any]], other: dict[str, list[Any]]) -> dict[str, list[Any]]:

@@ -18,6 +18,7 @@ from jobqueue_core.tasks.needs import Needs, Offer, at_once
 from jobqueue_core.tasks.scattering import mark_own_timeouts
 from jobqueue_core.tasks.shares import Share, Supply, shares_of
 from jobqueue_core.tasks.tasks import Tasks
+from jobqueue_core.tasks.walking import walk
 from jobqueue_core.tasks.workload import Workload, clients_have_heard, stimulus
 
 __all__ = [
@@ -36,4 +37,5 @@ __all__ = [
     "mark_own_timeouts",
     "shares_of",
     "stimulus",
+    "walk",
 ]

@@ -65,7 +65,8 @@ class _Loss:
     job: JobTime
     tasks: list[TaskState]
     suspects: list[TaskState]
-    was_full: bool
+    may_be_innocent: bool
+    """Something other than the suspects may have filled the worker."""
 
 
 def likely_running(ws: WorkerState, more: int = 0) -> list[TaskState]:
@@ -155,10 +156,10 @@ class Blame(SchedulerPlugin):
         running = likely_running(ws, more=1)
         suspects = [ts for ts in running if not self._parents.waits(ts)] or running
         offer, before = self._offers.of_worker(ws), self._placement.memory_before
-        was_full = any(before.get(ts, 0) > _FULL * offer.memory for ts in suspects)
-        was_full |= len(suspects) < len(running)  # A parent may hold much while it waits.
+        may_be_innocent = any(before.get(ts, 0) > _FULL * offer.memory for ts in suspects)
+        may_be_innocent |= len(suspects) < len(running)  # A parent may hold much while it waits.
         job, tasks = self._offers.time_of(ws), list(ws.processing)
-        loss = _Loss(time.monotonic(), ws, offer, job, tasks, suspects, was_full)
+        loss = _Loss(time.monotonic(), ws, offer, job, tasks, suspects, may_be_innocent)
         self._unsettled.setdefault(key_in(str(ws.name)), []).append(loss)
         self.in_doubt.add(ws.address)
         for ts in tasks:
@@ -246,7 +247,7 @@ class Blame(SchedulerPlugin):
             offer=loss.offer,
             company=company,
             deaths=history.deaths,
-            is_doubtful=loss.was_full or not is_certain,
+            is_doubtful=loss.may_be_innocent or not is_certain,
         )
 
     def _goes_on_after_memory_error(self, ts: TaskState) -> bool:

@@ -8,6 +8,8 @@ from typing import Any
 from dask.typing import Key
 from distributed.scheduler import TaskState
 
+from jobqueue_core.tasks.walking import walk
+
 _KEEPER = "jobqueue-given-up"
 
 
@@ -27,16 +29,11 @@ class GivenUp:
 
     def keep_inputs(self, tasks: Iterable[TaskState]) -> None:
         """Before these fail: every result that they, or the tasks that wait for them, would use."""
-        ahead, seen, results = list(tasks), set(), []
-        while ahead:
-            if (ts := ahead.pop()) not in seen:
-                seen.add(ts)
-                if ts.state == "memory":
-                    results.append(ts.key)
-                else:
-                    ahead += ts.dependencies
-                    ahead += ts.waiters or ()
-        if results:
+
+        def neighbours(ts: TaskState) -> list[TaskState]:
+            return [] if ts.state == "memory" else [*ts.dependencies, *(ts.waiters or ())]
+
+        if results := [ts.key for ts in walk(tasks, neighbours) if ts.state == "memory"]:
             self._scheduler.client_desires_keys(results, _KEEPER)
 
     def add(self, ts: TaskState, error: Exception) -> None:

@@ -15,6 +15,8 @@ from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import ClientState, TaskState, WorkerState
 
+from jobqueue_core.tasks.walking import walk
+
 KEEPER = "jobqueue-children-of-"
 
 
@@ -52,20 +54,15 @@ class Parents(SchedulerPlugin):
 
     def await_any(self, tasks: Iterable[TaskState]) -> bool:
         """Whether one of them is a child of any parent, or such a child needs it."""
-        clients, ahead, seen = {run.client for run in self._runs.values()}, list(tasks), set()
-        while ahead:
-            if (each := ahead.pop()) not in seen:
-                seen.add(each)
-                if any(wanting.client_key in clients for wanting in each.who_wants or ()):
-                    return True
-                ahead += each.waiters or ()
-        return False
+        clients = {run.client for run in self._runs.values()}
+        waiting = walk(tasks, lambda ts: ts.waiters)
+        return any(each.client_key in clients for ts in waiting for each in ts.who_wants or ())
 
     def has_failed_child(self, ts: TaskState) -> bool:
         return ts in self._runs and self._runs[ts].has_failed_child
 
     def children_found(self, ts: TaskState) -> int:
-        """How many it has been spared by its earlier runs. None, if their keys are random."""
+        """How many it has been spared by its earlier runs. Zero, if their keys are random."""
         return len(self._runs[ts].found) if ts in self._runs else 0
 
     def among(self, workers: Iterable[WorkerState]) -> bool:

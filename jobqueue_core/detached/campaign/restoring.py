@@ -19,7 +19,7 @@ from jobqueue_core.detached.campaign.lost_values import LOST, task_for_lost_valu
 from jobqueue_core.detached.files import error_named
 from jobqueue_core.errors import JobqueueError
 from jobqueue_core.results import PUBLISHED, Lasting, is_barrier, tokens_of
-from jobqueue_core.tasks import Needs, stimulus
+from jobqueue_core.tasks import Needs, stimulus, walk
 
 # By this call cloudpickle rebuilds a function from its bytecode.
 _BYTECODE = b"_make_function"
@@ -174,13 +174,7 @@ class Restoring:
 
 def _behind(roots: Iterable[TaskState], is_last: Callable[[TaskState], bool]) -> set[TaskState]:
     """These and all that they depend on, but nothing beyond one that ``is_last``."""
-    ahead, found = list(roots), set()
-    while ahead:
-        if (ts := ahead.pop()) not in found:
-            found.add(ts)
-            if not is_last(ts):
-                ahead += ts.dependencies
-    return found
+    return set(walk(roots, lambda ts: () if is_last(ts) else ts.dependencies))
 
 
 def _blamed(ts: TaskState, error: dict[str, Any]) -> TaskState:
