@@ -10,6 +10,7 @@ from pathlib import Path
 
 from jobqueue_core import (
     Command,
+    CommandError,
     Dialogue,
     JobSpec,
     JobState,
@@ -60,9 +61,19 @@ def job_variables() -> Variables:
 
 
 @hookimpl
-def query_status(job: JobSpec) -> Dialogue[dict[str, Status]]:
-    result = yield Command([*_JOBS, "list", _cluster_of(job)])
-    return dict.fromkeys(_listed(result), Status(JobState.RUNNING))
+def query_status(job: JobSpec, job_ids: Sequence[str]) -> Dialogue[dict[str, Status]]:
+    if sys.platform != "linux":
+        ids = _listed((yield Command([*_JOBS, "list", _cluster_of(job)])))
+    else:  # To start a Python for each poll would take a twentieth of a core.
+        files = {f"/proc/{job_id}/environ": job_id for job_id in job_ids}
+        result = yield Command(["grep", "-lsF", f"JOBQUEUE_LOCAL_TAG={_cluster_of(job)}-", *files])
+        # It exits with 1 if no file matches, and with 2 if one is missing.
+        if result.returncode not in (0, 1, 2) or result.stderr:
+            raise CommandError(result.message)
+        if not files.keys() >= set(found := result.stdout.splitlines()):
+            raise result.unexpected()
+        ids = [files[name] for name in found]
+    return dict.fromkeys(ids, Status(JobState.RUNNING))
 
 
 @hookimpl

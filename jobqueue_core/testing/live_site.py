@@ -35,11 +35,14 @@ Start = Callable[..., "JobqueueCluster"]
 def wait_until(condition: Callable[[], _Value], timeout: float = 60) -> _Value:
     """The first true value of ``condition``. The test fails if none comes in time."""
     deadline = time.monotonic() + timeout
-    while not (value := condition()):
-        if time.monotonic() > deadline:
+    while True:
+        began = time.monotonic()
+        if value := condition():
+            return value
+        if (now := time.monotonic()) > deadline:
             pytest.fail(f"The condition was still false after {timeout} s.")
-        time.sleep(0.1)
-    return value
+        # One that runs a command is asked less often, so that it leaves the cores to the jobs.
+        time.sleep(min(0.1 + 5 * (now - began), 1))
 
 
 class LiveSite(OptionTests):

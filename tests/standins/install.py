@@ -13,7 +13,8 @@ COMMANDS = {
 
 def install_standin(scheduler, folder):
     """Writes its commands to ``folder``, and returns the variables that put them to use."""
-    program = shlex.join([sys.executable, str(Path(__file__).with_name("standin.py")), scheduler])
+    script = Path(__file__).with_name("standin.py")
+    program = shlex.join([sys.executable, "-S", str(script), scheduler])
     for command in COMMANDS[scheduler].split():
         (folder / command).write_text(f'#!/bin/sh\nexec {program} {command} "$@"\n')
         (folder / command).chmod(0o700)

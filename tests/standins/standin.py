@@ -12,8 +12,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psutil
-
 STATE = Path(os.environ["STANDIN_STATE"])
 
 
@@ -42,8 +40,8 @@ def elements(job_id=""):
 
 
 def alive(pid):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    with contextlib.suppress(OSError):
+        return "\nState:\tZ" not in Path(f"/proc/{pid}/status").read_text()
     return False
 
 

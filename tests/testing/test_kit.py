@@ -271,7 +271,12 @@ class TestSlurmRest(Example):
 class TestLocal(Conformance):
     scheduler = "local"
     samples = Samples(
-        job_id="7", accepted="7\n", array="7\n8\n", alive=["7\n"], gone=["\n"], refused=Result(1)
+        job_id="7",
+        accepted="7\n",
+        array="7\n8\n",
+        alive=["/proc/7/environ\n"],
+        gone=[Result(2)],
+        refused=Result(1),
     )
 
 
