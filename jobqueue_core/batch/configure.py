@@ -11,6 +11,7 @@ import functools
 import secrets
 import warnings
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
 
 from jobqueue_core.batch import allocation
@@ -58,12 +59,16 @@ def configure(
     return _template(options, pool_id or new_pool_id(), options.layers(pool), execute)
 
 
-def configure_scheduler_job(options: UserOptions, pool_id: str) -> JobTemplate:
-    """The template of the job that a cluster itself runs in."""
+def configure_scheduler_job(
+    options: UserOptions, pool_id: str, walltime: float | None = None
+) -> JobTemplate:
+    """The template of the job that a cluster itself runs in. ``walltime`` beats the options."""
     defaults = {"job_name": "dask-scheduler"}
     not_inherited = dict.fromkeys(_ONLY_FOR_WORKERS, "") | {"drain": False}
     own = dict(options.scheduler_job_layer() or {})
     own.pop("submit_host", None)  # That is for the job to submit through.
+    if walltime:
+        own |= sources.layer({"walltime": timedelta(seconds=walltime)}, "")
     layers = [sources.layer(defaults, ""), *options.layers(), sources.layer(not_inherited, ""), own]
     template = _template(options, pool_id, layers)
     if template.job().nodes > 1:

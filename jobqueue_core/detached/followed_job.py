@@ -18,8 +18,9 @@ from jobqueue_core.batch.user_options import UserOptions
 from jobqueue_core.costs import PoolReport
 from jobqueue_core.detached.files import ClusterFiles, Record
 from jobqueue_core.detached.job_clock import deadline_of
+from jobqueue_core.detached.job_walltimes import Walltimes
 from jobqueue_core.detached.on_this_host import OnThisHost
-from jobqueue_core.errors import JobFailedError, SubmitError
+from jobqueue_core.errors import ConfigError, JobFailedError, SubmitError
 from jobqueue_core.fleet import Accepted, Cancel, Rejected, Submit, clock_offset, ids_in
 from jobqueue_core.host import background
 from jobqueue_core.host.folder import StatusFile
@@ -59,17 +60,44 @@ class JobEndedError(JobFailedError):
 class FollowedJob:
     """All that is learned of it goes in its record."""
 
-    def __init__(self, files: ClusterFiles, options: UserOptions, record: Record) -> None:
+    def __init__(
+        self,
+        files: ClusterFiles,
+        options: UserOptions,
+        record: Record,
+        walltimes: Walltimes | None = None,
+    ) -> None:
+        """``walltimes`` are for a job that has no record yet."""
         self._files, self._place, self._record = files, OnThisHost(files.name), record
-        self.known: dict[str, Any] = files.read(record) or {"pool_id": new_pool_id()}
+        fresh = {"pool_id": new_pool_id(), "walltimes": (walltimes or Walltimes())._asdict()}
+        self.known: dict[str, Any] = files.read(record) or fresh
         self._is_new = "scheduler" not in self.known
-        self._template = template = configure_scheduler_job(options, self.known["pool_id"])
-        self._job, self._client = template.job(), BatchClient(template, self._script_of)
+        self._options = options
+        self._configure()
         self._exit: StatusFile | None = None
         self._was_in_doubt, self._was_looking = False, self._is_new
         self._last_status: Status | None = None
         self._next_poll = time.monotonic() + _FIRST_POLL
         self._running_since = time.monotonic() if "started_at" in self.known else math.inf
+
+    @property
+    def walltimes(self) -> Walltimes:
+        return Walltimes.of(self.known)
+
+    def _configure(self) -> None:
+        try:
+            self._template = configure_scheduler_job(
+                self._options, self.known["pool_id"], self.walltimes.first
+            )
+        except ConfigError:  # A site's plugin may have a limit.
+            if not self.walltimes.untried:
+                raise
+            return self._try_shorter()
+        self._job, self._client = self._template.job(), BatchClient(self._template, self._script_of)
+
+    def _try_shorter(self) -> None:
+        self.note(walltimes=self.walltimes.below(self.walltimes.untried[0])._asdict())
+        self._configure()
 
     @property
     def seconds_left(self) -> float:
@@ -133,11 +161,12 @@ class FollowedJob:
         if not self._is_new:  # An earlier monitor died as it submitted.
             answer = self._client.search(job.tag, 1)
         else:
-            policy = template.policy
-            asked = [policy.cores_per_job, policy.gpus_per_job]
-            self.note(scheduler=template.plugins.name, walltime=policy.walltime, asked=asked)
+            self._note_request()
             template.folder.create(job.log_directory)
-            answer = self._send(tuple(self.known.get("excluded", ())))
+            excluded = tuple(self.known.get("excluded", ()))
+            while _is_refusal(answer := self._send(excluded)) and self.walltimes.untried:
+                self._try_shorter()
+                self._note_request()
         if isinstance(answer, Rejected) and answer.failure is Failure.OUTAGE:
             found = _through_outage(lambda: self._client.search(job.tag, 1))  # It may be queued.
             answer = found if isinstance(found, Accepted) else answer
@@ -150,6 +179,11 @@ class FollowedJob:
         with contextlib.suppress(OSError):
             log_index.note(job, answer.element_ids, None)
 
+    def _note_request(self) -> None:
+        policy = self._template.policy
+        asked = [policy.cores_per_job, policy.gpus_per_job]
+        self.note(scheduler=self._template.plugins.name, walltime=policy.walltime, asked=asked)
+
     def _send(self, excluded: tuple[str, ...]) -> Accepted | Rejected:
         """If no other node can run it, it takes its chance on those that have failed."""
         folder, order = self._template.folder, Submit(self._job.tag, 1, excluded)
@@ -159,8 +193,7 @@ class FollowedJob:
             folder.script(order.tag), self._script_of(self._template.job_for(order)), 0o700
         )
         answer = self._client.send(order)
-        is_refused = isinstance(answer, Rejected) and answer.failure is Failure.REFUSED
-        return self._send(()) if excluded and is_refused and not ids_in(answer) else answer
+        return self._send(()) if excluded and _is_refusal(answer) else answer
 
     def _script_of(self, job: JobSpec) -> str:
         words = f"-u -m {background.ENTRY_POINT} owner {shlex.quote(str(self._files.path))}"
@@ -241,6 +274,8 @@ class FollowedJob:
         elif status.state is JobState.STUCK:
             request = self._template.policy.request
             raise JobEndedError(f"{job} can never start: {status.reason}. It asks for {request}.")
+        elif status.state is JobState.PENDING and self._waits_in_vain():
+            raise JobEndedError(f"{job} has not started with a longer walltime.")
         elif serves and status.state is not JobState.RUNNING and not self._place.answers():
             raise self._ended("was requeued", is_by_site=True)
         else:
@@ -255,6 +290,14 @@ class FollowedJob:
                 waiting=waiting and f"{waiting}.", deadline=self._on_node(status, status.deadline)
             )
             self.note(held_from=self._on_node(status, status.started_at))
+
+    def _waits_in_vain(self) -> bool:
+        walltimes, waited = self.walltimes, time.time() - self.known["submitted_at"]
+        return (
+            "started_at" not in self.known
+            and bool(walltimes.untried)
+            and waited > walltimes.patience
+        )
 
     def _on_node(self, status: Status, at: datetime | None) -> float | None:
         """A time of this status for the owner, and so by its node's clock, as ``started_at`` is."""
@@ -364,6 +407,10 @@ class FollowedJob:
                 if "id" not in self.known:  # Nothing is submitted that is not written down.
                     raise
                 logger.warning("Cannot write down the job's state: %s", error)
+
+
+def _is_refusal(answer: Accepted | Rejected | None) -> bool:
+    return isinstance(answer, Rejected) and answer.failure is Failure.REFUSED and not ids_in(answer)
 
 
 def _through_outage(ask: Callable[[], _Answer]) -> _Answer:

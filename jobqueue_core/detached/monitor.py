@@ -13,6 +13,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import logging
+import math
 import os
 import time
 from pathlib import Path
@@ -26,6 +27,7 @@ from jobqueue_core.detached.claims import held_by_this_process
 from jobqueue_core.detached.files import ClusterFiles, Record
 from jobqueue_core.detached.followed_job import TICK, FollowedJob, JobEndedError
 from jobqueue_core.detached.job_clock import deadline_of, leaving
+from jobqueue_core.detached.job_walltimes import Walltimes, walltimes_after
 from jobqueue_core.detached.on_this_host import OnThisHost
 from jobqueue_core.errors import JobFailedError, JobqueueError, SubmitError
 from jobqueue_core.options.sources import Config
@@ -58,6 +60,8 @@ class Monitor:
             self._next = None  # An earlier monitor died as it moved the record.
             files.remove(Record.NEXT)
         self._excluded: list[str] = self._job.known.get("excluded", [])
+        self._too_long = math.inf
+        """A walltime with which a job could not start."""
         self._spent = PoolReport(**files.read(Record.SPENT) or {})
         self.unfinished: list[OrphanCleanup] = []
 
@@ -110,9 +114,8 @@ class Monitor:
                 if self._is_over():
                     return None
                 time.sleep(TICK)
-            self._promote(
-                None, {n: self._job.known[n] for n in ("follows", "weight", "done", "waiting")}
-            )
+            facts = {n: self._job.known[n] for n in ("follows", "weight", "done", "waiting")}
+            self._promote(self._new_job(self._job.walltimes), facts)
 
     def _follow_next(self, status: dict[str, Any]) -> None:
         job, known = self._job, self._job.known
@@ -134,8 +137,7 @@ class Monitor:
                 or job.seconds_left <= walltime - times.drain + lead
             ):
                 job.note(has_tried_next=True)
-                self._next = FollowedJob(self._files, self._options, Record.NEXT)
-                self._next.known["excluded"] = self._excluded
+                self._next = self._new_job(walltimes_after(known, status, runs_to_its_end=True))
         if self._next:
             try:
                 if "id" not in self._next.known:
@@ -148,9 +150,22 @@ class Monitor:
                     is_last=isinstance(error, JobEndedError) and error.is_by_user,
                     next_started_at=None,
                 )
-                if isinstance(error, JobEndedError) and self._avoid(error.bad_node):
+                if isinstance(error, JobEndedError) and self._learn_from(self._next, error):
                     job.note(has_tried_next=False)
                 self._drop_next()
+
+    def _new_job(self, walltimes: Walltimes) -> FollowedJob:
+        job = FollowedJob(self._files, self._options, Record.NEXT, walltimes.below(self._too_long))
+        job.known["excluded"] = self._excluded
+        return job
+
+    def _learn_from(self, job: FollowedJob, ended: JobEndedError) -> bool:
+        """Whether the next job will be asked for in another way."""
+        has_run = "started_at" in job.known
+        if job.walltimes.untried and not (has_run or ended.bad_node or ended.is_by_user):
+            self._too_long = job.walltimes.untried[0]
+            return True
+        return self._avoid(ended.bad_node)
 
     def _avoid(self, node: str) -> bool:
         """A node that fails every job is always free, and so would get each of ours."""
@@ -171,7 +186,7 @@ class Monitor:
     def _replace(self, ended: JobEndedError) -> None:
         """Raises why the campaign rests instead."""
         files, known = self._files, self._job.known
-        self._avoid(ended.bad_node)
+        has_learned = self._learn_from(self._job, ended)
         status, left = files.read(Record.STATUS) or {}, files.read(Record.LEFT)
         message = (
             f"The scheduler_job, {known['id']}, was cancelled." if ended.is_by_user else str(ended)
@@ -182,22 +197,22 @@ class Monitor:
             if not ended.bad_node or tries >= _FIRST_TRIES:
                 raise ended
             self._end_job()
-            return self._promote(None, {"tries": tries + 1})
+            return self._promote(self._new_job(Walltimes()), {"tries": tries + 1})
         if known.get("is_last"):
             raise JobFailedError(f"{message} The job that was to follow it was cancelled.")
         if ended.is_by_user or not (_goes_on(status) and remains.is_saved(files)):
             raise JobFailedError(message)
         is_unlucky = (
-            not status.get("had_workers") if left else ended.is_by_site or bool(ended.bad_node)
+            not status.get("had_workers")
+            if left
+            else ended.is_by_site or has_learned or bool(ended.bad_node)
         )
         weight = known.get("weight", 0) + (_UNLUCKY if is_unlucky else _FAILED)
         if status["done"] + status["failed"] > known.get("done", -1):
             weight = 0
         if weight >= _TOO_MANY:
-            advice = (
-                "Each was too short for the queue or the tasks: raise its walltime. "
-                if left
-                else ""
+            advice = "The site gave none that was long enough for the queue and the tasks. " * bool(
+                left
             )
             raise JobFailedError(
                 f"Several scheduler_jobs in a row have got the work no further. "
@@ -207,11 +222,14 @@ class Monitor:
         files.remove(Record.CONTACT)
         self._end_job()
         done = max(known.get("done", 0), status["done"] + status["failed"])
-        return self._promote(self._next, {"follows": known["id"], "weight": weight, "done": done})
+        walltimes = walltimes_after(
+            known, status, runs_to_its_end=bool(left and left.get("is_planned"))
+        )
+        facts = {"follows": known["id"], "weight": weight, "done": done}
+        return self._promote(self._next or self._new_job(walltimes), facts)
 
-    def _promote(self, job: FollowedJob | None, facts: dict[str, Any]) -> None:
+    def _promote(self, job: FollowedJob, facts: dict[str, Any]) -> None:
         files = self._files
-        job = job or FollowedJob(files, self._options, Record.NEXT)
         job.known |= facts | {"excluded": self._excluded}
         files.remove(Record.OWNER, Record.LEFT)
         job.promote()

@@ -214,6 +214,7 @@ class Owner:
             "is_in_use": has_clients or workload.busy(),
             "arrivals": workload.arrivals,
             "longest_task": workload.longest_task(None),
+            "workers_walltime": max(fleet.policy.walltime or 0 for fleet in served.fleets),
             "parking_seconds": served.lasting.seconds_to_park(),
             "stopped": served.bill.why_stopped,
             "is_spent": served.bill.is_spent,

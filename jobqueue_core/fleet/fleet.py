@@ -64,7 +64,7 @@ class Fleet:
 
     def __init__(self, pool_id: str, policy: Policy, nodes: Nodes | None = None) -> None:
         """The fleets of one cluster share their ``nodes``."""
-        self._policy = policy
+        self.policy = policy
         self._lock = threading.RLock()
         self._outbox = outbox = Outbox()
         self._usage = usage = UsageTracker(policy)
@@ -167,7 +167,7 @@ class Fleet:
         if self._confirmer:
             return
         self.scale(0)
-        self._confirmer = CloseConfirmer(self._policy, self._table, self._outbox, self._usage, now)
+        self._confirmer = CloseConfirmer(self.policy, self._table, self._outbox, self._usage, now)
         self._submitter.close(now)
         self._canceller.backoff.reset()
         self._outbox.all_clear("outage")
@@ -328,7 +328,7 @@ class Fleet:
         table = self._table
         jobs = [*table.live.values(), *table.ended] if most is None else table.most_telling(most)
         jobs.sort(key=lambda job: (job.submission.at, job.index))
-        return tuple(snapshot_of(job, self._policy.walltime) for job in jobs)
+        return tuple(snapshot_of(job, self.policy.walltime) for job in jobs)
 
     @_atomic
     def holdings(self, now: float, idle_jobs: Collection[str] = ()) -> Holdings:
@@ -348,9 +348,9 @@ class Fleet:
         job = self._table.live.get(key)
         if job is None or job.connected_at is None or job.started_at is None:
             return JobTime(now)
-        times, deadline = self._schedule.times(job), job.deadline(self._policy.walltime) or math.inf
+        times, deadline = self._schedule.times(job), job.deadline(self.policy.walltime) or math.inf
         left = (times.finish if times else deadline) - now
-        walltime = self._policy.walltime or deadline - job.started_at
+        walltime = self.policy.walltime or deadline - job.started_at
         return JobTime(now, now - job.connected_at, left, walltime)
 
     @property

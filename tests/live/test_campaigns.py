@@ -84,6 +84,16 @@ def longer_than_its_scheduler_job(scheduler, folder):
     assert step.runs().total() <= 72
 
 
+def one_task_is_longer_than_its_scheduler_job(scheduler, folder):
+    """The queue allows two minutes. Slurm says so of a job of four, and Grid Engine is silent."""
+    step, queue = noting(folder), {"slurm": "short", "sge": "short.q"}[scheduler]
+    own = {"walltime": "1m", "queue": queue}
+    publish_sum(start(scheduler, "slow", walltime="2m", scheduler_job=own), step, 1, 55)
+    assert "2 done, 0 running, 0 waiting, 0 failed" in cli("wait", "slow")
+    cli("stop", "slow")
+    assert jobs_named(scheduler, "slow") == []
+
+
 def the_login_node_goes_down(scheduler, folder):
     step = noting(folder)
     gate, journal_path = folder / "open", ClusterFiles.of("crash").journal
@@ -193,7 +203,11 @@ ON_SLURM = [
     the_budget_is_spent_and_raised,
     a_failing_prologue_is_mended_and_the_scratch_purged,
 ]
-ON_TWO = [longer_than_its_scheduler_job, the_login_node_goes_down]
+ON_TWO = [
+    longer_than_its_scheduler_job,
+    one_task_is_longer_than_its_scheduler_job,
+    the_login_node_goes_down,
+]
 
 
 @pytest.mark.parametrize(
