@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from jobqueue_core.fleet.actions import Cause
 from jobqueue_core.fleet.deadlines import DrainSchedule
+from jobqueue_core.fleet.early import EarlyJobs
 from jobqueue_core.fleet.failures import StopReason
 from jobqueue_core.fleet.job import Job
 from jobqueue_core.fleet.policy import Policy
@@ -84,8 +85,9 @@ class Spender:
         schedule: DrainSchedule,
         scaler: Scaler,
         usage: UsageTracker,
+        early: EarlyJobs,
     ) -> None:
-        self._policy, self._table = policy, table
+        self._policy, self._table, self._early = policy, table, early
         self._schedule, self._scaler, self._usage = schedule, scaler, usage
         self.take(Allowance())
         self.last_cutoff: Cutoff | None = None
@@ -110,7 +112,8 @@ class Spender:
 
     def spending(self, now: float) -> Spending:
         table, usage, policy = self._table, self._usage, self._policy
-        cores, running = usage.expected_cores, table.running()
+        early = self._early.started
+        cores, running = usage.expected_cores, [*table.running(), *early]
         is_as_asked = 0 < (usage.largest_grant or 0) <= policy.cores_per_job
         at_risk = 0 if is_as_asked else _LARGEST_NODE * policy.nodes_per_job
         staying = table.in_phase(Phase.QUEUED, Phase.STARTING, Phase.WORKING)
@@ -129,11 +132,12 @@ class Spender:
             cores_asked=cores * max(1, self._scaler.wanted),
             cores_per_job=cores,
             cores_at_risk=max(cores, at_risk, usage.largest_grant or 0),
-            jobs_queued=table.count(Phase.QUEUED),
+            jobs_queued=table.count(Phase.QUEUED) + self._early.maybe_queued,
             poll_interval=policy.poll_interval,
             parking_seconds=self._schedule.parking_seconds or 0,
-            has_jobs=bool(table.live),
-            has_workers=bool(table.count(*HAS_WORKERS, Phase.DRAINING)),
+            has_jobs=bool(table.live or early),
+            has_workers=bool(table.count(*HAS_WORKERS, Phase.DRAINING))
+            or any(job.workers for job in early),
         )
 
     def _seconds_left(self, job: Job, now: float) -> float:
@@ -157,6 +161,7 @@ class Spender:
             schedule.cutoff = cutoff
             for job in table.in_phase(Phase.DRAINING):
                 schedule.order_drain(job)
+        self._early.drain_those_due(cause if cutoff else None, now)
         most_queued = 0 if cutoff else self._allowance.most_queued
         if table.count(Phase.QUEUED) > most_queued:
             reason = why if cutoff else "max_core_hours leaves no room for it yet"

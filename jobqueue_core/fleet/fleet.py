@@ -14,6 +14,7 @@ from jobqueue_core.fleet.allowance import Allowance, Cutoff, Spender, Spending
 from jobqueue_core.fleet.cancelling import Canceller
 from jobqueue_core.fleet.closing import CloseConfirmer
 from jobqueue_core.fleet.deadlines import DrainSchedule
+from jobqueue_core.fleet.early import EarlyJobs
 from jobqueue_core.fleet.failures import FailureTracker, StopReason
 from jobqueue_core.fleet.job import Job
 from jobqueue_core.fleet.nodes import Nodes, NodeTracker
@@ -76,8 +77,9 @@ class Fleet:
         self._tracker = JobTracker(
             policy, table, outbox, failures, bad_nodes, schedule, self._scaler, usage
         )
-        self._spender = Spender(policy, table, schedule, self._scaler, usage)
-        self._submitter = Submitter(pool_id, policy, table, outbox, failures, bad_nodes)
+        self._early = early = EarlyJobs(table, schedule, usage)
+        self._spender = Spender(policy, table, schedule, self._scaler, usage, early)
+        self._submitter = Submitter(pool_id, policy, table, outbox, failures, bad_nodes, early)
         self._canceller = Canceller(policy, table, outbox)
         self._poller = Poller(policy, table)
         self._adapter = Adapter(lambda: dict.fromkeys(self.working_jobs(), 1))
@@ -235,11 +237,14 @@ class Fleet:
         ``looked_at`` is the last look that did not find that news, unless it was just now.
         """
         before = now if looked_at is None else looked_at
+        self._early.runs_since(key, at, now)
         self._deliver(key, lambda job: self._tracker.started(job, at, node, before, now))
 
     @_atomic
     def granted(self, key: str, cores: int, gpus: int) -> None:
         """A job's script or worker says what it was given in all. Zero is unknown."""
+        if early := self._early.job(key):
+            self._usage.granted(early, cores, gpus)
         self._deliver(key, lambda job: self._usage.granted(job, cores, gpus))
 
     @_atomic
@@ -261,6 +266,7 @@ class Fleet:
     @_atomic
     def exited(self, key: str, code: int, signal: str, now: float) -> None:
         """A job's script says that it has ended, perhaps because of a ``signal``."""
+        self._early.exited(key, now)
         self._deliver(key, lambda job: self._tracker.exited(job, code, signal, now))
 
     @_atomic
@@ -268,6 +274,7 @@ class Fleet:
         self, key: str, workers: tuple[str, ...], now: float, retired: bool = False
     ) -> None:
         """``workers`` are now all that a job has connected, perhaps because one ``retired``."""
+        self._early.workers_changed(key, workers, now)
         self._deliver(
             key,
             lambda job: self._tracker.workers_changed(job, workers, retired, now),
@@ -375,7 +382,7 @@ class Fleet:
 
     @_atomic
     def usage(self, now: float) -> Usage:
-        return self._table.usage(now)
+        return self._table.usage(now, self._early.started)
 
     def _answered(self, answer: object) -> None:
         # First, so that nothing which goes wrong with this answer can hold up the next request.

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from jobqueue_core.fleet.actions import Accepted, Forget, Rejected, Revoke, Search, Submit, ids_in
 from jobqueue_core.fleet.counters import Backoff
+from jobqueue_core.fleet.early import EarlyJobs
 from jobqueue_core.fleet.failures import FailureTracker
 from jobqueue_core.fleet.job import Job, Submission
 from jobqueue_core.fleet.nodes import NodeTracker
@@ -47,10 +48,11 @@ class Submitter:
         outbox: Outbox,
         failures: FailureTracker,
         nodes: NodeTracker,
+        early: EarlyJobs,
     ) -> None:
         self._pool_id, self._policy = pool_id, policy
         self._table, self._outbox, self._failures = table, outbox, failures
-        self._nodes = nodes
+        self._nodes, self._early = nodes, early
         self._serial = 0
         self._array_size = self._largest_array = policy.max_array_size
         self._has_made_an_array = False
@@ -78,6 +80,7 @@ class Submitter:
         tag = f"{self._pool_id}-{self._serial}"
         size = 1 if self._array_refusal else min(jobs, self._array_size)
         self.pending = Submission(tag, size, now, self._nodes.excluded(now), walltime)
+        self._early.expect(self.pending)
         return Submit(tag, size, self.pending.excluded_nodes, walltime)
 
     def target_reached(self) -> None:
@@ -181,6 +184,7 @@ class Submitter:
 
     def _accept(self, answer: Accepted, now: float) -> None:
         submission = self._take_pending()
+        self._early.accepted()
         submission.array_id = answer.array_id
         for index, job_id in enumerate(answer.element_ids, 1):
             self._table.add(Job(job_id, submission, index, now))
@@ -203,19 +207,20 @@ class Submitter:
         self._pending_needs_search = False
         return submission
 
-    def _revoke_pending(self) -> Submission:
+    def _revoke_pending(self, now: float) -> Submission:
         submission = self._take_pending()
+        self._early.given_up(now)
         self._outbox.put(Revoke(submission.tag))
         _replay_backlog(submission)
         return submission
 
     def _leave_unconfirmed(self, now: float) -> None:
-        submission = self._revoke_pending()
+        submission = self._revoke_pending(now)
         search_at = now + self._policy.poll_interval
         self._unconfirmed[submission.tag] = _Unconfirmed(submission, search_at)
 
     def _drop_pending(self, stray_ids: tuple[str, ...], now: float) -> Submission:
-        submission = self._revoke_pending()
+        submission = self._revoke_pending(now)
         self._cancel_strays(submission, stray_ids, now)
         return submission
 

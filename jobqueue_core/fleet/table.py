@@ -51,8 +51,8 @@ class JobTable:
         """The live jobs that have started."""
         return [job for job in self.in_phase(*_PAST_THE_QUEUE) if job.started_at is not None]
 
-    def usage(self, now: float) -> Usage:
-        usage = self._usage.total(self.in_phase(*_PAST_THE_QUEUE), now)
+    def usage(self, now: float, early: list[Job]) -> Usage:
+        usage = self._usage.total([*self.in_phase(*_PAST_THE_QUEUE), *early], now)
         # Apart, since there may be 100,000.
         waits = [now - job.submission.at for job in self._by_phase[Phase.QUEUED]]
         usage.submitted += len(waits)

@@ -50,6 +50,23 @@ def test_the_limit_holds_across_pools_and_renewals_and_nothing_is_lost(walltime,
     assert all("max_core_hours=10." in report.message for report in site.reports)
 
 
+@pytest.mark.parametrize("outage", [60, 100, 1000])
+@pytest.mark.parametrize("can_shorten", [True, False])
+def test_jobs_count_and_are_drained_while_their_submission_has_no_answer(outage, can_shorten):
+    site, world = budgeted(0.4, 16, walltime=3600, can_shorten=can_shorten)
+    world.faults, world.down = ["lost"], True
+    world.fleet.scale(1)
+    site.run(40)
+    assert spent(world) == pytest.approx(billed(site), abs=0.005)
+    site.run(outage - 40)
+    world.down = False
+    site.run(400)
+    assert 0.2 < billed(site) <= 0.4
+    assert spent(world) == pytest.approx(billed(site), abs=0.01)
+    assert (world.alive, world.lost_work) == ([], 0)
+    assert [each for each in world.warnings if "no answer" not in each] == []
+
+
 def test_the_walltimes_alone_keep_the_limit_if_nobody_is_left_to():
     site, small, large = budgeted(10.5, 4, 16, walltime=86400)
     small.fleet.scale(2)
