@@ -245,7 +245,8 @@ class Driver:
         self.wake()
 
     async def _look_for_silence_forever(self) -> None:
-        watch = SilenceWatch(self._context.scheduler, self.workers)
+        warn = functools.partial(self._context.log, logging.WARNING)
+        watch = SilenceWatch(self._context.scheduler, self.workers, warn)
         while True:
             await asyncio.sleep(_BETWEEN_LOOKS_FOR_SILENCE)
             watch.excuse(self._fleet.suspended_jobs())
@@ -258,7 +259,7 @@ class Driver:
             await asyncio.sleep(_FASTEST_LOOK if now() - self._news_at < _SLOWEST_LOOK else _TICK)
             pause = min(_LOOK_FRACTION * (now() - self._news_at), _SLOWEST_LOOK)
             pause = max(pause, self._template.folder.least_pause)
-            if self._fleet.summary().live_jobs and now() - looked_at >= pause:
+            if not self._fleet.summary().empty and now() - looked_at >= pause:
                 reading = self._read_status_files()
                 if not (await asyncio.wait([reading], timeout=_HANGING_FILES))[0]:
                     consequence = "New jobs cannot start until it does, but jobs can be cancelled."

@@ -2,7 +2,7 @@
 
 A task that holds Python's lock keeps its worker from sending heartbeats, which is why Dask waits
 five minutes for one. The worker's nanny is another process, and answers for as long as the node
-runs it.
+runs it. While it does, the task is left to run.
 """
 
 # Dask's connections have no annotations.
@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from distributed import Scheduler
 from distributed.scheduler import WorkerState
@@ -31,15 +31,18 @@ SILENCE = Feature(
 # Even in a large cluster, a worker sends a heartbeat every few seconds.
 _SILENT_AFTER = 15
 _ANSWER_WITHIN = 10
-# The longest silence, in seconds, that Dask gets to see of a suspended worker.
-_SUSPENDED_SHOWS_AS = 60
+# The longest silence, in seconds, that Dask gets to see of a worker that is suspended or busy.
+_EXCUSED_SHOWS_AS = 60
 
 
 class SilenceWatch:
     """Calls the nannies of one pool's silent workers."""
 
-    def __init__(self, scheduler: Scheduler, workers: PoolWorkers) -> None:
-        self._scheduler, self._workers = scheduler, workers
+    def __init__(
+        self, scheduler: Scheduler, workers: PoolWorkers, warn: Callable[[str], None]
+    ) -> None:
+        self._scheduler, self._workers, self._warn = scheduler, workers, warn
+        self._has_warned = False
         self._nannies_answer: bool | None = None
         """Behind a firewall they never do, and their silence then means nothing."""
 
@@ -47,7 +50,7 @@ class SilenceWatch:
         """These jobs are suspended. Dask would drop their workers after five silent minutes."""
         for key in keys:
             for ws in self._workers.of_job(key):
-                ws.last_seen = max(ws.last_seen, time.time() - _SUSPENDED_SHOWS_AS)
+                _excuse(ws)
 
     async def unresponsive(self) -> dict[str, float]:
         """For each job with a node that does not answer, the seconds since it was last heard."""
@@ -63,11 +66,20 @@ class SilenceWatch:
             return {}
         silent = {(key, ws.host): ws for key, ws in watched if _silence(ws) >= _SILENT_AFTER}
         answers = await asyncio.gather(*map(self._answers, silent.values()))
-        return {
-            key: _silence(ws)
-            for ((key, _), ws), answered in zip(silent.items(), answers, strict=True)
-            if not answered
-        }
+        answering = {node for node, answered in zip(silent, answers, strict=True) if answered}
+        for key, ws in watched:
+            if (key, ws.host) in answering and ws.processing and _silence(ws) > _EXCUSED_SHOWS_AS:
+                self._leave_to_run(ws)
+        return {node[0]: _silence(ws) for node, ws in silent.items() if node not in answering}
+
+    def _leave_to_run(self, ws: WorkerState) -> None:
+        _excuse(ws)
+        if not self._has_warned:
+            self._has_warned = True
+            self._warn(
+                f"A task keeps its worker on {ws.host} from answering, as compiled code does that "
+                "holds Python's lock. It is left to run, and the worker's other tasks wait for it."
+            )
 
     async def _answers(self, ws: WorkerState) -> bool:
         try:
@@ -75,6 +87,10 @@ class SilenceWatch:
         except (OSError, asyncio.TimeoutError):
             return False
         return True
+
+
+def _excuse(ws: WorkerState) -> None:
+    ws.last_seen = max(ws.last_seen, time.time() - _EXCUSED_SHOWS_AS)
 
 
 def _silence(ws: WorkerState) -> float:
