@@ -34,6 +34,7 @@ MAY_USE_PRIVATE_NAMES = {
         "service",
         *(f"campaign/{name}" for name in ("besides", "campaign", "graph", "restoring", "tally")),
         "campaign/lost_values",
+        "campaign/restarts",
     ],
     "on_nodes": [
         "import_path",

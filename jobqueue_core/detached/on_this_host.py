@@ -303,7 +303,10 @@ class OnThisHost:
         if self.is_saved():
             # To look at the results of a campaign that has spent its budget must cost nothing.
             limit = (files.read(Record.OPTIONS) or {}).get("max_core_hours")
-            is_raised = files.has(Record.LIMIT) or limit != asked.get("max_core_hours")
+            is_raised = files.has(Record.LIMIT) or asked.get("max_core_hours") not in (
+                limit,
+                comparison.UNSET,
+            )
             in_a_job &= is_raised or not (files.read(Record.STATUS) or {}).get("is_spent")
         else:
             remains.discard(files)
@@ -354,7 +357,9 @@ class OnThisHost:
         return ""
 
     def _spawn(self, process: str, vacancy: Vacancy) -> None:
-        background.start(process, self.files.path, self.files.log, vacancy.lock.fileno())
+        files = self.files
+        environment = order.environment_for(files.read(Record.ORDER) or {})
+        background.start(process, files.path, files.log, vacancy.lock.fileno(), environment)
 
     @staticmethod
     def _wait(condition: Callable[[], object], seconds: float) -> bool:

@@ -6,6 +6,7 @@ import base64
 import contextlib
 import os
 import pickle
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -31,6 +32,12 @@ _SET_FOR_ONE_JOB = (
     "MKL_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
 )
+# These belong to one login, or are credentials that expire. Those of a later caller are better.
+_OF_ONE_LOGIN = re.compile(
+    r"(SSH|XDG|DBUS|X509|KRB5).*|.*(TOKEN|JWT|SECRET|PASSWORD|_KEY|CREDENTIAL).*|DISPLAY|TMP(DIR)?"
+)
+# Another Python may need other values of these.
+_OF_ONE_PYTHON = re.compile(r"PATH|LD_.*|PYTHON.*|CONDA.*|VIRTUAL_ENV")
 
 
 def pack(options: UserOptions, *, for_another_host: bool = False) -> dict[str, Any]:
@@ -82,6 +89,17 @@ def unpack(order: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     else:
         dask.config.update(dask.config.config, ours)
     return order["scheduler"], keywords
+
+
+def environment_for(order: Mapping[str, Any]) -> dict[str, str]:
+    """For its owner or monitor. A resume from another shell must not change what tasks see."""
+    if (callers := order.get("environment")) is None:
+        return dict(os.environ)
+    kept = [_OF_ONE_LOGIN] if order["python"] == sys.executable else [_OF_ONE_LOGIN, _OF_ONE_PYTHON]
+    ours = {n: v for n, v in os.environ.items() if any(names.fullmatch(n) for names in kept)}
+    return {
+        n: v for n, v in callers.items() if not any(names.fullmatch(n) for names in kept)
+    } | ours
 
 
 def _adopt_environment(callers: Mapping[str, str]) -> None:

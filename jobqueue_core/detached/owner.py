@@ -23,12 +23,14 @@ from jobqueue_core.costs import grant_in
 from jobqueue_core.detached import order
 from jobqueue_core.detached.campaign import remains
 from jobqueue_core.detached.campaign.campaign import Campaign
+from jobqueue_core.detached.campaign.restarts import keep_through_restarts
 from jobqueue_core.detached.files import ClusterFiles, Record
 from jobqueue_core.detached.lifetime import End, Lifetime, Then
 from jobqueue_core.detached.on_this_host import OnThisHost
 from jobqueue_core.detached.over_ssh import OverSsh
 from jobqueue_core.detached.service import Service
 from jobqueue_core.detached.submitting import ADVICE, way_to_submit
+from jobqueue_core.detached.users_modules import UsersModules
 from jobqueue_core.errors import JobqueueError, SubmitError
 from jobqueue_core.fleet import Cutoff
 from jobqueue_core.options.sources import Config
@@ -72,6 +74,7 @@ class Owner:
         self._may_not_submit = False
         self._status: dict[str, Any] = {}
         self._warning = ""
+        self._modules = UsersModules()
 
     def is_owner(self) -> bool:
         """Raises `OSError` if that cannot be told."""
@@ -166,7 +169,8 @@ class Owner:
         cluster = self._cluster
         self._service = service = Service.of(cluster)
         self._served = served = service.served
-        served.operations["add_import_path"] = _add_import_path
+        served.operations["add_import_path"] = self._modules.add_import_path
+        keep_through_restarts(served, self._modules.add_new_names)
         level = max(logging.WARNING, logs.level_number(served.options.silence_logs))
         logging.getLogger("distributed").addHandler(_ToHandles(service, level))
         service.keeps_unheard = True
@@ -311,12 +315,6 @@ class Owner:
 
 class _NotItsTurnError(JobqueueError):
     """This process is not the one that is to run the cluster, and must leave its files alone."""
-
-
-def _add_import_path(python: str, entries: list[str]) -> None:
-    """Of a process that attaches. The workers then get them from here."""
-    if python == sys.executable:
-        sys.path[:0] = [entry for entry in entries if entry not in sys.path]
 
 
 def run_owner(cluster_class: Callable[..., Any], folder: str, pool_id: str = "") -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 ENTRY_POINT = "jobqueue_core.processes"
@@ -25,7 +26,15 @@ def import_path() -> list[str]:
     return [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
 
 
-def start(process: str, folder: Path, log: Path, stdin: int, *, on_standby: bool = False) -> None:
+def start(
+    process: str,
+    folder: Path,
+    log: Path,
+    stdin: int,
+    environment: Mapping[str, str] | None = None,
+    *,
+    on_standby: bool = False,
+) -> None:
     """``on_standby``, it is only a shell, which becomes Python if stdin ends without a line."""
     path = os.pathsep.join(import_path())
     python = [sys.executable, "-u", "-c", _RUN, process, str(folder), path]
@@ -36,6 +45,7 @@ def start(process: str, folder: Path, log: Path, stdin: int, *, on_standby: bool
             stdout=output,
             stderr=output,
             cwd="/",
+            env=environment,
             start_new_session=True,
             check=True,
         )

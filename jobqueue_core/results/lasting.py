@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from jobqueue_core.results.parking import Parking
 from jobqueue_core.results.shuffles import Shuffles
 from jobqueue_core.results.store import Place, Store
 from jobqueue_core.results.tokens import is_token
+
+_LEAST_TO_PARK = 30
 
 
 class StoreKeys(NamedTuple):
@@ -48,6 +51,13 @@ class Lasting:
 
     def seconds_to_park(self) -> float:
         return self._parking.seconds_needed()
+
+    async def park_all(self) -> None:
+        """What the workers hold now, unless that takes too long."""
+        held = {ws.address: list(ws.has_what) for ws in self._scheduler.workers.values()}
+        parking = (self._parking.park(a, [t for t in held[a] if not t.actor]) for a in held)
+        seconds = max(_LEAST_TO_PARK, 2 * self.seconds_to_park())
+        await asyncio.wait([asyncio.gather(*parking)], timeout=seconds)
 
     def follow(self, listener: Callable[[Key], None]) -> None:
         """It hears of each change. From now on, a file stays until it is given to `remove`."""

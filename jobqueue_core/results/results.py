@@ -70,7 +70,7 @@ class Results(contextlib.ExitStack):
             self._insurance = insurance = Insurance(scheduler, store, parking)
             self.callback(insurance.stop)
             if features.has(KEEPING_SOURCES):
-                self._sources = Sources(scheduler, store, parking, insurance.insist)
+                self._sources = Sources(scheduler, store, parking, insurance)
             if can_shuffle:
                 self._shuffles = Shuffles(
                     scheduler,

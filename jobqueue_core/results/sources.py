@@ -2,23 +2,26 @@
 
 Dask forgets such a value once its last dependent has run. If that result were then lost, all that
 rests on it would fail. So a client of ours takes the value over, and only its file is kept.
+
+A costly input of a task that has failed is kept in the same way until it is written, so that a
+dataset can be retried from there.
 """
 
 from __future__ import annotations
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable
 from typing import Any
 
 from dask.typing import Key
 from distributed.scheduler import TaskState
 
 from jobqueue_core.dask_features import Feature
-from jobqueue_core.results.insurance import is_only_a_step
+from jobqueue_core.results.insurance import Insurance, is_only_a_step
 from jobqueue_core.results.parking import Parking, cannot_be_made_again, free_on_worker
 from jobqueue_core.results.store import Store
 from jobqueue_core.results.tokens import is_token
+from jobqueue_core.tasks import walk
 
 KEEPING_SOURCES = Feature(
     "what was made from scattered data may be lost with its job",
@@ -31,13 +34,13 @@ _BETWEEN_LOOKS, _LONGEST_REVIEW, _MOST_STEPS = 1, 0.005, 5000
 
 
 class Sources:
-    """``insist`` has a result parked."""
+    """Takes such values over as Dask would release them."""
 
     def __init__(
-        self, scheduler: Any, store: Store, parking: Parking, insist: Callable[[Key], None]
+        self, scheduler: Any, store: Store, parking: Parking, insurance: Insurance
     ) -> None:
         self._scheduler, self._store = scheduler, store
-        self._parking, self._insist = parking, insist
+        self._parking, self._insurance = parking, insurance
         self._kept: OrderedDict[TaskState, float] = OrderedDict()
         """With the time of the next look."""
         self._letting_go: set[TaskState] = set()
@@ -58,7 +61,7 @@ class Sources:
         ):
             ts, _ = kept.popitem(last=False)
             is_only_ours = ts.state == "memory" and len(ts.who_wants or ()) == 1
-            if is_only_ours and self._can_be_parked(ts) and self._is_needed(ts):
+            if is_only_ours and self._can_be_parked(ts) and self._must_stay(ts):
                 kept[ts] = now + _BETWEEN_LOOKS
                 self._free_memory(ts)
             elif ts.state != "forgotten":
@@ -68,7 +71,9 @@ class Sources:
             self._letting_go.clear()
 
     def _keeps(self, ts: TaskState | None, cause: str) -> bool:
-        if not (ts and ts.who_has and cannot_be_made_again(ts) and ts.dependents):
+        if not (ts and ts.who_has and ts.dependents):
+            return False
+        if not (cannot_be_made_again(ts) or self._is_unwritten_input_of_a_failure(ts)):
             return False
         is_consumed = not (ts.waiters or ts.who_wants or ts.actor or ts in self._letting_go)
         if not is_consumed or cause.startswith("client-restart") or not self._can_be_parked(ts):
@@ -76,6 +81,18 @@ class Sources:
         self._scheduler.client_desires_keys([ts.key], _KEEPER)
         self._kept[ts] = time.monotonic()
         self._kept.move_to_end(ts, last=False)  # Soon, since it still takes a worker's memory.
+        return True
+
+    def _is_unwritten_input_of_a_failure(self, ts: TaskState) -> bool:
+        return self._insurance.is_due(ts) and any(each.state == "erred" for each in ts.dependents)
+
+    def _must_stay(self, ts: TaskState) -> bool:
+        if cannot_be_made_again(ts):
+            return self._is_needed(ts)
+        failed = walk([ts], lambda each: [d for d in each.dependents if d.state == "erred"])
+        if self._parking.has(ts) or all(each is ts or is_only_a_step(each) for each in failed):
+            return False
+        self._insurance.insist(ts.key)
         return True
 
     def _can_be_parked(self, ts: TaskState) -> bool:
@@ -96,7 +113,7 @@ class Sources:
             elif ts.state != "memory" or is_token(ts):
                 return True
             elif not (ts.actor or self._parking.has(ts)):
-                self._insist(ts.key)
+                self._insurance.insist(ts.key)
                 is_needed = True
         return is_needed
 

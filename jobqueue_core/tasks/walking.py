@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
-from distributed.scheduler import TaskState
+_Task = TypeVar("_Task")
 
 
 def walk(
-    first: Iterable[TaskState], after: Callable[[TaskState], Iterable[TaskState] | None]
-) -> Iterator[TaskState]:
+    first: Iterable[_Task], after: Callable[[_Task], Iterable[_Task] | None]
+) -> Iterator[_Task]:
     """These, and all that ``after`` leads to from them, each once."""
     ahead, seen = list(first), set()
     while ahead:

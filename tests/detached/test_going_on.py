@@ -1,6 +1,7 @@
 """A campaign that has stopped or failed, and what is still there when the user has it go on."""
 
 import importlib
+import os
 
 import dask
 import dask.array
@@ -136,3 +137,75 @@ def test_a_resume_needs_the_uploaded_modules_and_none_of_a_replaced_dataset(tmp_
     with connect("mine") as cluster, Client(cluster) as client:
         word = client.submit(lambda: importlib.import_module("jobqueue_helpers").WORD)
         assert (client.get_dataset("result").result(), word.result()) == (1, "uploaded")
+
+
+@pytest.mark.parametrize("how", ["retry", "override"])
+def test_no_input_runs_again_although_the_last_step_failed_at_once(tmp_path, how):
+    def save(parts, folder):
+        (folder / "total").write_text(str(sum(parts)))
+        return sum(parts)
+
+    step = noting(tmp_path)
+    with make_cluster("local", n_workers=1, **OPTIONS) as cluster, Client(cluster) as client:
+        parts = [dask.delayed(step, pure=True)(number, 0.5) for number in range(3)]
+        client.publish_dataset(total=client.compute(dask.delayed(save)(parts, tmp_path / "new")))
+        cli("wait", "mine", code=1)
+        (tmp_path / "new").mkdir()
+        if how == "retry":
+            client.retry(client.get_dataset("total"))
+        else:
+            fixed = client.compute(dask.delayed(save)(parts, tmp_path))
+            client.publish_dataset(total=fixed, override=True)
+        assert (client.get_dataset("total").result(), step.runs().total()) == (3, 3)
+
+
+def test_a_restart_brings_an_edited_module_and_keeps_the_campaign(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    step, gate = noting(tmp_path), tmp_path / "open"
+    (source := tmp_path / "edited_model.py").write_text("def simulate(n, *_): return n\n")
+    model = importlib.import_module("edited_model")
+    with make_cluster("local", n_workers=1, **OPTIONS) as cluster, Client(cluster) as client:
+        done = client.submit(model.simulate, client.submit(step, 1))
+        wait(own := client.submit(abs, done))
+        late = client.submit(model.simulate, 2, client.submit(wait_until, gate.exists, 250))
+        client.publish_dataset(done=done, late=late)
+        source.write_text(source.read_text() + "def analyse(*runs): return sum(runs)\n")
+        importlib.reload(model)
+        client.restart()
+        gate.touch()
+        assert own.cancelled()
+        runs = map(client.get_dataset, ["done", "late"])
+        assert (client.submit(model.analyse, *runs).result(), step.runs().total()) == (3, 1)
+    source.write_text(source.read_text() + "def plot(): return 'plotted'\n")
+    importlib.reload(model)
+    with connect("mine") as cluster, Client(cluster) as client:
+        cluster.scale(2)
+        client.wait_for_workers(2)
+        newest = max(client.scheduler_info()["workers"].values(), key=lambda each: each["name"])
+        assert client.submit(model.plot, workers=newest["name"]).result() == "plotted"
+
+
+def test_a_resume_from_another_shell_brings_only_its_credentials(monkeypatch):
+    names = "SCENARIO", "ONLY_LATER", "KRB5CCNAME", "MY_API_TOKEN"
+    for name in names:
+        monkeypatch.setenv(name, "first")
+    monkeypatch.delenv("ONLY_LATER")
+    with make_cluster("local", n_workers=1, **OPTIONS) as cluster, Client(cluster) as client:
+        client.publish_dataset(one=client.submit(abs, -1))
+    rest("mine")
+    for name in names:
+        monkeypatch.setenv(name, "later")
+    with connect("mine") as cluster, Client(cluster) as client:
+        assert client.gather(client.map(os.getenv, names)) == ["first", None, "later", "later"]
+
+
+def test_a_budget_stays_if_the_call_that_resumes_leaves_it_out():
+    with make_cluster("local", max_core_hours=3, **OPTIONS) as cluster, Client(cluster) as client:
+        client.publish_dataset(one=client.submit(abs, -1))
+    rest("mine")
+    with make_cluster("local", **OPTIONS) as cluster:
+        assert cluster.max_core_hours == 3
+        cluster.max_core_hours = None
+    rest("mine")
+    with make_cluster("local", **OPTIONS) as cluster:
+        assert cluster.max_core_hours is None

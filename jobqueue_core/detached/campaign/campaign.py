@@ -99,7 +99,7 @@ class Campaign:
             bill.go_on_from(report_from_json(report | {"history": self._facts["history"]}))
         self._limit_given = bill.limit
         given, in_force = self._facts.get("limit", (bill.limit, bill.limit))
-        if given == bill.limit:  # Otherwise the user has changed the option.
+        if bill.limit in (given, None):  # Otherwise the user has given another.
             bill.set_limit(in_force)
         for fleet in fleets if self._saved else ():
             fleet.wait_for_work()
