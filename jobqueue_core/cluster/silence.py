@@ -14,11 +14,13 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable
 
+import dask.config
 from distributed import Scheduler
 from distributed.scheduler import WorkerState
 
 from jobqueue_core.cluster.workers import PoolWorkers
 from jobqueue_core.dask_features import Feature
+from jobqueue_core.tasks import likely_running
 
 SILENCE = Feature(
     "a crashed node is noticed only after five minutes",
@@ -42,7 +44,7 @@ class SilenceWatch:
         self, scheduler: Scheduler, workers: PoolWorkers, warn: Callable[[str], None]
     ) -> None:
         self._scheduler, self._workers, self._warn = scheduler, workers, warn
-        self._has_warned = False
+        self._may_excuse, self._has_warned = not _user_has_set_a_limit(), False
         self._nannies_answer: bool | None = None
         """Behind a firewall they never do, and their silence then means nothing."""
 
@@ -67,12 +69,15 @@ class SilenceWatch:
         silent = {(key, ws.host): ws for key, ws in watched if _silence(ws) >= _SILENT_AFTER}
         answers = await asyncio.gather(*map(self._answers, silent.values()))
         answering = {node for node, answered in zip(silent, answers, strict=True) if answered}
-        for key, ws in watched:
+        for key, ws in watched if self._may_excuse else ():
             if (key, ws.host) in answering and ws.processing and _silence(ws) > _EXCUSED_SHOWS_AS:
                 self._leave_to_run(ws)
         return {node[0]: _silence(ws) for node, ws in silent.items() if node not in answering}
 
     def _leave_to_run(self, ws: WorkerState) -> None:
+        # As its heartbeats would, so that a task which is too long for every job comes to fail.
+        for ts in likely_running(ws, more=1):
+            ws.executing[ts] = ws.executing.get(ts, 0) + _silence(ws) - _EXCUSED_SHOWS_AS
         _excuse(ws)
         if not self._has_warned:
             self._has_warned = True
@@ -87,6 +92,11 @@ class SilenceWatch:
         except (OSError, asyncio.TimeoutError):
             return False
         return True
+
+
+def _user_has_set_a_limit() -> bool:
+    key, defaults = "distributed.scheduler.worker-ttl", dask.config.merge(*dask.config.defaults)
+    return bool(dask.config.get(key) != dask.config.get(key, config=defaults))
 
 
 def _excuse(ws: WorkerState) -> None:

@@ -36,6 +36,10 @@ class Walltimes(NamedTuple):
         return self._replace(untried=[each for each in self.untried if each < seconds])
 
 
+def finished_in(status: Mapping[str, Any]) -> int:
+    return int(status.get("done", 0) + status.get("failed", 0))
+
+
 def walltimes_after(
     job: Mapping[str, Any], status: Mapping[str, Any], *, runs_to_its_end: bool
 ) -> Walltimes:
@@ -43,7 +47,7 @@ def walltimes_after(
     own, last = Walltimes.of(job), job.get("walltime")
     if "started_at" not in job:
         return own
-    has_progress = status.get("done", 0) + status.get("failed", 0) > job.get("done", 0)
+    has_progress = finished_in(status) > job.get("done", 0)
     if has_progress or not (last and runs_to_its_end) or "notice_at" in job:
         return Walltimes(proven=own.first)
     longest = 2 * max(last, status.get("workers_walltime", 0))

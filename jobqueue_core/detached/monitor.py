@@ -27,7 +27,7 @@ from jobqueue_core.detached.claims import held_by_this_process
 from jobqueue_core.detached.files import ClusterFiles, Record
 from jobqueue_core.detached.followed_job import TICK, FollowedJob, JobEndedError
 from jobqueue_core.detached.job_clock import deadline_of, leaving
-from jobqueue_core.detached.job_walltimes import Walltimes, walltimes_after
+from jobqueue_core.detached.job_walltimes import Walltimes, finished_in, walltimes_after
 from jobqueue_core.detached.on_this_host import OnThisHost
 from jobqueue_core.errors import JobFailedError, JobqueueError, SubmitError
 from jobqueue_core.options.sources import Config
@@ -36,7 +36,7 @@ from jobqueue_core.recovery.orphans import OrphanCleanup
 logger = logging.getLogger("jobqueue")
 
 # The campaign rests once the jobs in a row that brought it no further weigh this much. One that had
-# no worker, or that the site took away, may only have been unlucky.
+# no worker and was not yet lengthened, or that the site took away, may only have been unlucky.
 _TOO_MANY, _FAILED, _UNLUCKY = 12, 4, 1
 # The first job is tried this often if it fails before its script starts, each time on another node.
 _FIRST_TRIES, _MOST_EXCLUDED = 3, 20
@@ -59,6 +59,8 @@ class Monitor:
         if self._next and self._next.known["pool_id"] == self._job.known["pool_id"]:
             self._next = None  # An earlier monitor died as it moved the record.
             files.remove(Record.NEXT)
+        if finished := finished_in(files.read(Record.STATUS) or {}):  # Before it was resumed.
+            self._job.known.setdefault("done", finished)
         self._excluded: list[str] = self._job.known.get("excluded", [])
         self._too_long = math.inf
         """A walltime with which a job could not start."""
@@ -203,25 +205,27 @@ class Monitor:
         if ended.is_by_user or not (_goes_on(status) and remains.is_saved(files)):
             raise JobFailedError(message)
         is_unlucky = (
-            not status.get("had_workers")
+            not (status.get("had_workers") or self._job.walltimes.first)
             if left
             else ended.is_by_site or has_learned or bool(ended.bad_node)
         )
         weight = known.get("weight", 0) + (_UNLUCKY if is_unlucky else _FAILED)
-        if status["done"] + status["failed"] > known.get("done", -1):
+        if finished_in(status) > known.get("done", -1):
             weight = 0
         if weight >= _TOO_MANY:
-            advice = "The site gave none that was long enough for the queue and the tasks. " * bool(
+            advice = "Each was too short for the queue or the tasks: try another queue. " * bool(
                 left
             )
             raise JobFailedError(
                 f"Several scheduler_jobs in a row have got the work no further. "
                 f"{advice}The last: {message}"
             )
+        if weight and left:  # What could not start may only have met a busy queue.
+            self._too_long = math.inf
         logger.info("%s Another takes its place.", message)
         files.remove(Record.CONTACT)
         self._end_job()
-        done = max(known.get("done", 0), status["done"] + status["failed"])
+        done = max(known.get("done", 0), finished_in(status))
         walltimes = walltimes_after(
             known, status, runs_to_its_end=bool(left and left.get("is_planned"))
         )

@@ -358,7 +358,11 @@ class OnThisHost:
 
     def _spawn(self, process: str, vacancy: Vacancy) -> None:
         files = self.files
-        environment = order.environment_for(files.read(Record.ORDER) or {})
+        # There, the variables of this job say which nodes it has.
+        in_allocation = (files.read(Record.OPTIONS) or {}).get("in_allocation") == "True"
+        environment = (
+            None if in_allocation else order.environment_for(files.read(Record.ORDER) or {})
+        )
         background.start(process, files.path, files.log, vacancy.lock.fileno(), environment)
 
     @staticmethod

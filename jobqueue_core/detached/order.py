@@ -34,7 +34,8 @@ _SET_FOR_ONE_JOB = (
 )
 # These belong to one login, or are credentials that expire. Those of a later caller are better.
 _OF_ONE_LOGIN = re.compile(
-    r"(SSH|XDG|DBUS|X509|KRB5).*|.*(TOKEN|JWT|SECRET|PASSWORD|_KEY|CREDENTIAL).*|DISPLAY|TMP(DIR)?"
+    r"(SSH_|XDG_|DBUS_|X509_|KRB5).*|DISPLAY|TMP(DIR)?"
+    r"|(.*_)?(TOKEN|JWT|SECRET|PASSWORD|CREDENTIALS|(API|ACCESS)_KEY)(_FILE|_ID)?"
 )
 # Another Python may need other values of these.
 _OF_ONE_PYTHON = re.compile(r"PATH|LD_.*|PYTHON.*|CONDA.*|VIRTUAL_ENV")

@@ -67,14 +67,17 @@ class Owner:
     ) -> None:
         """``pool_id`` is that of its scheduler_job, if it has one."""
         self._files, self._pool_id, self._cluster_class = files, pool_id, cluster_class
-        self._identity = {"host": socket.gethostname(), "pid": os.getpid(), "at": time.time()}
+        self._identity: dict[str, Any] = {
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "at": time.time(),
+        }
         self._lifetime = Lifetime(
             files, self.is_owner, grant_in(os.environ.pop("JOBQUEUE_GRANTED", ""))
         )
         self._may_not_submit = False
         self._status: dict[str, Any] = {}
         self._warning = ""
-        self._modules = UsersModules()
 
     def is_owner(self) -> bool:
         """Raises `OSError` if that cannot be told."""
@@ -169,8 +172,9 @@ class Owner:
         cluster = self._cluster
         self._service = service = Service.of(cluster)
         self._served = served = service.served
-        served.operations["add_import_path"] = self._modules.add_import_path
-        keep_through_restarts(served, self._modules.add_new_names)
+        modules = UsersModules(self._identity["at"], served.log.warn)
+        served.operations["add_import_path"] = modules.add_import_path
+        keep_through_restarts(served, modules.add_new_names)
         level = max(logging.WARNING, logs.level_number(served.options.silence_logs))
         logging.getLogger("distributed").addHandler(_ToHandles(service, level))
         service.keeps_unheard = True
@@ -195,7 +199,7 @@ class Owner:
     def _review(self) -> dict[str, Any]:
         """Returns the figures, and writes them down if it is time."""
         figures: dict[str, Any] = self._cluster.sync(self._figures)
-        age = time.time() - self._identity["at"]  # type: ignore[operator]
+        age = time.time() - self._identity["at"]
         pause = max(_FASTEST_STATUS, min(_STATUS_FRACTION * age, _SLOWEST_STATUS))
         if self._lacks_its_job and self._status.get("is_spent") and not figures["is_spent"]:
             self._served.log.warn(
@@ -277,7 +281,7 @@ class Owner:
             else:
                 files.record_ending(end.message)
         leave_by = math.inf
-        while is_kept and any(fleet.summary().live_jobs for fleet in served.fleets):
+        while is_kept and not all(fleet.summary().empty for fleet in served.fleets):
             if (latest := min(end.leave_by, self._lifetime.latest_leave())) < leave_by:
                 leave_by = latest
                 for fleet in served.fleets:

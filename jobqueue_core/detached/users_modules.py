@@ -7,12 +7,11 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import logging
 import os
 import sys
 import time
-
-logger = logging.getLogger("jobqueue")
+import types
+from collections.abc import Callable
 
 # Seconds by which the clock of a file system may be behind ours.
 _LAG = 60
@@ -21,8 +20,8 @@ _LAG = 60
 class UsersModules:
     """Those that are not installed in this Python."""
 
-    def __init__(self) -> None:
-        self._read_at = time.time()
+    def __init__(self, began: float, warn: Callable[[str], None]) -> None:
+        self._read_at, self._warn = began, warn
 
     def add_import_path(self, python: str, entries: list[str]) -> None:
         """Of a process that attaches. The workers then get them from here."""
@@ -40,8 +39,26 @@ class UsersModules:
                 try:
                     importlib.reload(module)
                 except (Exception, SystemExit) as error:
-                    logger.warning("Cannot load the module %s again: %r", name, error)
+                    self._warn(f"The cluster cannot load the module {name} again: {error!r}")
+                now = vars(module)
+                if changed := [n for n in before if _essence(before[n]) != _essence(now.get(n))]:
+                    self._warn(
+                        f"{name}.{changed[0]} has changed, but Dask knows a task by its function's "
+                        "name. A call that a published dataset has already made gives its old "
+                        "result, until you unpublish that dataset."
+                    )
                 vars(module).update(before)
+
+
+def _essence(value: object) -> object:
+    """Of a function or a class, what stays the same when it only moves to another line."""
+    if isinstance(value, type):
+        return {n: _essence(v) for n, v in vars(value).items() if isinstance(v, types.FunctionType)}
+    if isinstance(value, types.FunctionType):
+        return _essence(value.__code__)
+    if isinstance(value, types.CodeType):
+        return value.co_code, value.co_names, list(map(_essence, value.co_consts))
+    return repr(value) if isinstance(value, int | float | str) else None
 
 
 def _is_edited(module: object, since: float) -> bool:

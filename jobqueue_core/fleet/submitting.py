@@ -177,9 +177,10 @@ class Submitter:
 
     def _search_failed(self, tag: str, now: float) -> None:
         self.search_backoff.fail(now)
+        is_working = any(job.workers for job in self._early.started)  # It would lose its results.
         if unconfirmed := self._unconfirmed.get(tag):
             unconfirmed.search_at = now + self._policy.poll_interval
-        elif self.search_backoff.failures >= _FAILED_SEARCHES_BEFORE_MOVING_ON:
+        elif self.search_backoff.failures >= _FAILED_SEARCHES_BEFORE_MOVING_ON and not is_working:
             self._leave_unconfirmed(now)
 
     def _accept(self, answer: Accepted, now: float) -> None:

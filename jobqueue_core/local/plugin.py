@@ -66,7 +66,8 @@ def query_status(job: JobSpec, job_ids: Sequence[str]) -> Dialogue[dict[str, Sta
         ids = _listed((yield Command([*_JOBS, "list", _cluster_of(job)])))
     else:  # To start a Python for each poll would take a twentieth of a core.
         files = {f"/proc/{job_id}/environ": job_id for job_id in job_ids}
-        result = yield Command(["grep", "-lsF", f"JOBQUEUE_LOCAL_TAG={_cluster_of(job)}-", *files])
+        tag = f"JOBQUEUE_LOCAL_TAG={_cluster_of(job)}-"
+        result = yield Command(["grep", "-lsF", tag, *files], env={"GREP_OPTIONS": None})
         # It exits with 1 if no file matches, and with 2 if one is missing.
         if result.returncode not in (0, 1, 2) or result.stderr:
             raise CommandError(result.message)

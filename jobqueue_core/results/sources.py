@@ -31,6 +31,8 @@ KEEPING_SOURCES = Feature(
 _KEEPER = "jobqueue-sources"
 # Seconds between two looks at one, and for one round, and released tasks to follow.
 _BETWEEN_LOOKS, _LONGEST_REVIEW, _MOST_STEPS = 1, 0.005, 5000
+# With more failed tasks after it, an input is written without a look at who wants them.
+_MOST_FAILURES = 100
 
 
 class Sources:
@@ -84,13 +86,15 @@ class Sources:
         return True
 
     def _is_unwritten_input_of_a_failure(self, ts: TaskState) -> bool:
-        return self._insurance.is_due(ts) and any(each.state == "erred" for each in ts.dependents)
+        return self._insurance.is_due(ts) and bool(_failed_dependents(ts))
 
     def _must_stay(self, ts: TaskState) -> bool:
         if cannot_be_made_again(ts):
             return self._is_needed(ts)
-        failed = walk([ts], lambda each: [d for d in each.dependents if d.state == "erred"])
-        if self._parking.has(ts) or all(each is ts or is_only_a_step(each) for each in failed):
+        if self._parking.has(ts):
+            return False
+        failed = walk(_failed_dependents(ts), _failed_dependents)
+        if all(is_only_a_step(each) and n < _MOST_FAILURES for n, each in enumerate(failed)):
             return False
         self._insurance.insist(ts.key)
         return True
@@ -122,3 +126,7 @@ class Sources:
             for ws in (ts.who_has or set()) - {self._parking.stand_in}:
                 self._scheduler.remove_replica(ts, ws)
                 free_on_worker(self._scheduler, ws, ts.key)
+
+
+def _failed_dependents(ts: TaskState) -> list[TaskState]:
+    return [each for each in ts.dependents if each.state == "erred"]

@@ -24,7 +24,7 @@ from jobqueue_core.batch.explain import Evidence
 from jobqueue_core.dask_features import Feature
 from jobqueue_core.fleet import Cause, JobTime, key_in
 from jobqueue_core.on_nodes import differences_in
-from jobqueue_core.tasks.deaths import Death, death_of
+from jobqueue_core.tasks.deaths import Death, death_of, is_restarted_by_user
 from jobqueue_core.tasks.ladder import Run, after_crash, after_memory
 from jobqueue_core.tasks.lessons import Lessons
 from jobqueue_core.tasks.moves import Moves
@@ -198,7 +198,7 @@ class Blame(SchedulerPlugin):
             self._after_memory(loss, death, company)
         elif cause is Cause.WALLTIME:
             self._walltimes.cut_short(loss.worker, loss.suspects, loss.offer, loss.job)
-        elif cause is Cause.FAULT:
+        elif cause is Cause.FAULT and not is_restarted_by_user(self._scheduler, loss.worker):
             self._after_crash(loss, death, company, evidence)
 
     def _after_memory(self, loss: _Loss, death: Death, company: Alone) -> None:

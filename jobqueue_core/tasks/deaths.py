@@ -62,6 +62,11 @@ def death_of(scheduler: distributed.Scheduler, ws: WorkerState, evidence: Eviden
     return Death()
 
 
+def is_restarted_by_user(scheduler: distributed.Scheduler, ws: WorkerState) -> bool:
+    events = (event for _, event in scheduler.get_events(ws.address) if isinstance(event, dict))
+    return any(str(event.get("reason")).startswith("client-restart") for event in events)
+
+
 def _was_restarted(scheduler: distributed.Scheduler, ws: WorkerState) -> bool:
     """Its nanny kills one that Dask restarts, as after ``worker-ttl``, if it does not exit."""
     events = (event for _, event in scheduler.get_events("all") if isinstance(event, dict))

@@ -8,7 +8,7 @@ import dask.array
 import numpy
 import pytest
 from campaigns import cli, noting, rest, until_status
-from distributed import Client, fire_and_forget, wait
+from distributed import Client, fire_and_forget, wait, worker_client
 
 from jobqueue_core import BudgetError, JobFailedError, connect, make_cluster
 from jobqueue_core.detached import status_of
@@ -159,7 +159,7 @@ def test_no_input_runs_again_although_the_last_step_failed_at_once(tmp_path, how
         assert (client.get_dataset("total").result(), step.runs().total()) == (3, 3)
 
 
-def test_a_restart_brings_an_edited_module_and_keeps_the_campaign(tmp_path, monkeypatch):
+def test_a_restart_brings_an_edited_module_and_keeps_the_campaign(tmp_path, monkeypatch, caplog):
     monkeypatch.syspath_prepend(tmp_path)
     step, gate = noting(tmp_path), tmp_path / "open"
     (source := tmp_path / "edited_model.py").write_text("def simulate(n, *_): return n\n")
@@ -176,17 +176,38 @@ def test_a_restart_brings_an_edited_module_and_keeps_the_campaign(tmp_path, monk
         assert own.cancelled()
         runs = map(client.get_dataset, ["done", "late"])
         assert (client.submit(model.analyse, *runs).result(), step.runs().total()) == (3, 1)
-    source.write_text(source.read_text() + "def plot(): return 'plotted'\n")
+    assert "has changed" not in caplog.text
+    source.write_text("def plot(): return 'plotted'\n" + source.read_text().replace("sum", "max"))
     importlib.reload(model)
     with connect("mine") as cluster, Client(cluster) as client:
         cluster.scale(2)
         client.wait_for_workers(2)
         newest = max(client.scheduler_info()["workers"].values(), key=lambda each: each["name"])
         assert client.submit(model.plot, workers=newest["name"]).result() == "plotted"
+        wait_until(lambda: "edited_model.analyse has changed" in caplog.text)
+
+
+def test_restarts_fail_neither_a_long_task_nor_one_that_waits_for_others(tmp_path):
+    def child():
+        step(0)
+        return wait_until((tmp_path / "open").exists, 250)
+
+    def parent():
+        with worker_client() as own:
+            return own.submit(child).result()
+
+    step = noting(tmp_path)
+    with make_cluster("local", n_workers=1, **OPTIONS) as cluster, Client(cluster) as client:
+        client.publish_dataset(parent=client.submit(parent))
+        for restarts in range(5):
+            wait_until(lambda done=restarts: step.runs()[0] > done)
+            client.restart()
+        (tmp_path / "open").touch()
+        assert client.get_dataset("parent").result()
 
 
 def test_a_resume_from_another_shell_brings_only_its_credentials(monkeypatch):
-    names = "SCENARIO", "ONLY_LATER", "KRB5CCNAME", "MY_API_TOKEN"
+    names = "SCENARIO", "ONLY_LATER", "KRB5CCNAME", "MY_API_TOKEN", "MAX_TOKENS"
     for name in names:
         monkeypatch.setenv(name, "first")
     monkeypatch.delenv("ONLY_LATER")
@@ -196,7 +217,13 @@ def test_a_resume_from_another_shell_brings_only_its_credentials(monkeypatch):
     for name in names:
         monkeypatch.setenv(name, "later")
     with connect("mine") as cluster, Client(cluster) as client:
-        assert client.gather(client.map(os.getenv, names)) == ["first", None, "later", "later"]
+        assert client.gather(client.map(os.getenv, names)) == [
+            "first",
+            None,
+            "later",
+            "later",
+            "first",
+        ]
 
 
 def test_a_budget_stays_if_the_call_that_resumes_leaves_it_out():
@@ -205,6 +232,10 @@ def test_a_budget_stays_if_the_call_that_resumes_leaves_it_out():
     rest("mine")
     with make_cluster("local", **OPTIONS) as cluster:
         assert cluster.max_core_hours == 3
+        cluster.max_core_hours = 2
+    rest("mine")
+    with make_cluster("local", max_core_hours=3, **OPTIONS) as cluster:
+        assert cluster.max_core_hours == 2
         cluster.max_core_hours = None
     rest("mine")
     with make_cluster("local", **OPTIONS) as cluster:

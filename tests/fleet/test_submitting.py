@@ -140,3 +140,13 @@ def test_polls_keep_their_floor_and_slow_down_while_nothing_changes():
     world.run(11)
     assert len(world.running) == 3
     assert min(gaps(world, Poll)) == 10
+
+
+def test_a_job_that_works_is_kept_however_long_its_id_stays_unknown():
+    world = World(walltime=3600)
+    world.faults, world.down = ["lost"], True
+    world.fleet.scale(1)
+    world.run(900)
+    world.down = False
+    world.run(200)
+    assert (len(world.asked(Submit)), len(world.seen), world.lost_work) == (1, 1, 0)

@@ -97,9 +97,9 @@ class Campaign:
     def before_jobs(self, bill: Bill, fleets: Sequence[Fleet]) -> None:
         if report := self._facts.get("report"):
             bill.go_on_from(report_from_json(report | {"history": self._facts["history"]}))
-        self._limit_given = bill.limit
         given, in_force = self._facts.get("limit", (bill.limit, bill.limit))
-        if bill.limit in (given, None):  # Otherwise the user has given another.
+        self._limit_given = given if bill.limit is None else bill.limit
+        if self._limit_given == given:  # Otherwise the user has given another.
             bill.set_limit(in_force)
         for fleet in fleets if self._saved else ():
             fleet.wait_for_work()

@@ -19,7 +19,7 @@ RESTARTING = Feature(
     {
         "scheduler:handlers.restart": "Patched, to leave the campaign's tasks alone.",
         "scheduler:client_comms": "The clients that are programs.",
-        "scheduler:report": "Tells them that their futures are gone.",
+        "scheduler:client_send": "Tells them that their futures are gone.",
     },
 )
 
@@ -38,9 +38,10 @@ def keep_through_restarts(served: Served, before_each: Callable[[], None]) -> No
         if not any(clients[name].wants_what for name in keepers):
             return await usual(**message)  # type: ignore[no-any-return]
         for name in clients.keys() & scheduler.client_comms.keys():
-            keys = [ts.key for ts in clients[name].wants_what]
-            scheduler.client_releases_keys(keys, name, message["stimulus_id"])
-        scheduler.report({"op": "restart"})
+            if not name.startswith("Client-worker"):  # Its task would fail, and not run again.
+                keys = [ts.key for ts in clients[name].wants_what]
+                scheduler.client_releases_keys(keys, name, message["stimulus_id"])
+                scheduler.client_send(name, {"op": "restart"})
         await served.lasting.park_all()
         await scheduler.restart_workers(**message)
 
