@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dask.typing import Key
 from distributed import Scheduler
-from distributed.scheduler import TaskState
+from distributed.scheduler import TaskState, WorkerState
 
 from jobqueue_core.results.insurance import Insurance
 from jobqueue_core.results.parking import Parking
@@ -17,7 +18,7 @@ from jobqueue_core.results.shuffles import Shuffles
 from jobqueue_core.results.store import Place, Store
 from jobqueue_core.results.tokens import is_token
 
-_LEAST_TO_PARK = 30
+_LEAST_TO_PARK, _BETWEEN_TRIES = 30, 0.1
 
 
 class StoreKeys(NamedTuple):
@@ -54,10 +55,15 @@ class Lasting:
 
     async def park_all(self) -> None:
         """What the workers hold now, unless that takes too long."""
-        held = {ws.address: list(ws.has_what) for ws in self._scheduler.workers.values()}
-        parking = (self._parking.park(a, [t for t in held[a] if not t.actor]) for a in held)
-        seconds = max(_LEAST_TO_PARK, 2 * self.seconds_to_park())
-        await asyncio.wait([asyncio.gather(*parking)], timeout=seconds)
+
+        async def park(ws: WorkerState) -> None:
+            # One that is being written as insurance is waited for.
+            while await self._parking.park(ws.address, [t for t in ws.has_what if not t.actor]):
+                await asyncio.sleep(_BETWEEN_TRIES)
+
+        parking = asyncio.gather(*map(park, list(self._scheduler.workers.values())))
+        with contextlib.suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(parking, max(_LEAST_TO_PARK, 2 * self.seconds_to_park()))
 
     def follow(self, listener: Callable[[Key], None]) -> None:
         """It hears of each change. From now on, a file stays until it is given to `remove`."""
