@@ -1,5 +1,6 @@
 """Keeps every test away from the user's own config and state."""
 
+import gc
 import sys
 
 import dask.config
@@ -22,6 +23,7 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     number, shards = map(int, config.getoption("--shard").split("/"))
     items[:] = items[number - 1 :: shards]
+    gc.freeze()  # Or each full collection would visit every module and test.
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,7 @@ and arguments below, never change. Each process imports only what it needs.
 
 from __future__ import annotations
 
+import gc
 import sys
 from pathlib import Path
 
@@ -24,9 +25,12 @@ def main(process: str, *arguments: str) -> None:
         from jobqueue_core.detached import held_by_this_process
 
         with held_by_this_process(Path(arguments[0])):  # First, since the imports can take long.
+            gc.disable()  # They make little garbage, and each collection would visit all they made.
             from jobqueue_core.cluster import JobqueueCluster
             from jobqueue_core.detached import run_owner
 
+            gc.freeze()
+            gc.enable()
             run_owner(JobqueueCluster, *arguments)
     elif process == "monitor":  # With that folder.
         from jobqueue_core.detached import run_monitor

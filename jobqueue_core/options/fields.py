@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import numbers
 import os
@@ -48,8 +49,13 @@ class Field:
     help: str
 
 
+@functools.lru_cache
+def _hints_of(options: type) -> dict[str, Any]:
+    return typing.get_type_hints(options, include_extras=True)
+
+
 def fields_of(options: type) -> list[Field]:
-    hints = typing.get_type_hints(options, include_extras=True)
+    hints = _hints_of(options)
     found = []
     for field in dataclasses.fields(options):
         hint, help_text = hints[field.name], ""

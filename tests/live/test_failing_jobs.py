@@ -1,10 +1,12 @@
 """Jobs that cannot start or are killed, on a real Slurm or Grid Engine."""
 
+import contextlib
 import logging
 
 import pytest
 import queues
 from distributed import Client
+from distributed.comm import CommClosedError
 
 from jobqueue_core import JobFailedError
 from jobqueue_core.testing import wait_until
@@ -72,7 +74,9 @@ def test_a_job_that_runs_out_of_memory_is_explained_and_replaced(start, caplog):
     cluster = start(n_workers=1, memory="300MiB", memory_terminate=False)
     with Client(cluster) as client:
         client.wait_for_workers(1)
-        client.run(lambda dask_worker: setattr(dask_worker, "hog", b"x" * 2**29), on_error="ignore")
+        with contextlib.suppress(CommClosedError):  # Slurm may kill it before it can answer.
+            client.run(lambda dask_worker: setattr(dask_worker, "hog", b"x" * 2**29))
+        wait_until(lambda: not cluster.jobs[0].workers)
         wait_until(lambda: any(job.workers for job in cluster.jobs[1:]))
     assert "Exceeded job memory limit" in warnings(caplog)[0]
 
