@@ -194,7 +194,7 @@ class RunningCluster(ClusterWithTables):
             raise JobqueueError("Await the cluster first.")
         return self._link
 
-    def _attach(self) -> None:
+    def _attach(self, *, may_retry: bool = True) -> None:
         self._found = found = self._find()
         self.name = found.name
         self._resources = resources = contextlib.ExitStack()
@@ -211,6 +211,9 @@ class RunningCluster(ClusterWithTables):
             resources.close()
             if isinstance(error, JobqueueError):
                 raise
+            # An owner that has just been killed holds its port and its lock for a moment longer.
+            if may_retry and found.place and not found.place.is_running():
+                return self._attach(may_retry=False)
             cause = (found.tunnel and found.tunnel.complaint) or error
             raise JobqueueError(f"The cluster {found.name!r} does not answer: {cause}") from error
         self._link, self.security = link, found.security

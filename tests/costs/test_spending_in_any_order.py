@@ -50,6 +50,13 @@ class UnderABudget(RuleBasedStateMachine):
     def spoil_requests(self, pick, faults):
         self.pool(pick).faults = faults
 
+    @rule(pick=st.integers(0, 1), jobs=st.integers(1, 6), seconds=st.sampled_from([11, 40]))
+    def submit_as_an_outage_begins(self, pick, jobs, seconds):
+        world = self.pool(pick)
+        world.faults, world.down = ["lost"], True
+        world.fleet.scale(world.fleet.summary().target + jobs)
+        self.site.run(seconds)
+
     @rule(trouble=st.sampled_from(["", "outage", "read errors"]), wait=st.sampled_from([0, 5, 60]))
     def change_weather(self, trouble, wait):
         for world in self.site.worlds:

@@ -13,6 +13,7 @@ from campaigns import cli, kill_owner, noting, rest, until_it_rests, until_statu
 from distributed import Client, Variable, WorkerPlugin, fire_and_forget, get_worker
 
 from jobqueue_core import JobFailedError, JobqueueError, connect, make_cluster
+from jobqueue_core.detached import finding
 from jobqueue_core.detached.campaign import journal as journal_of
 from jobqueue_core.detached.files import ClusterFiles, Record
 from jobqueue_core.testing import wait_until
@@ -299,3 +300,27 @@ def test_tasks_that_the_budget_keeps_from_running_are_not_done():
     status = until_it_rests("mine")
     assert (status["done"], status["waiting"], status["failed"]) == (0, 26, 0)
     assert "max_core_hours" in status["reason"]
+
+
+def test_a_dataset_stays_unpublished_after_a_crash():
+    with make_cluster("local", **OPTIONS) as cluster, Client(cluster) as client:
+        client.publish_dataset(kept=client.submit(abs, -1), dropped=client.submit(abs, -2))
+        client.unpublish_dataset("dropped")
+        kill_owner("mine")
+    with connect("mine") as cluster, Client(cluster) as client:
+        assert client.list_datasets() == ("kept",)
+
+
+def test_a_call_that_finds_an_owner_as_it_dies_resumes_the_campaign(monkeypatch):
+    with make_cluster("local", **OPTIONS) as cluster, Client(cluster) as client:
+        client.publish_dataset(kept=client.submit(abs, -1))
+    through = finding._through
+
+    def just_too_late(*arguments):
+        monkeypatch.setattr(finding, "_through", through)
+        kill_owner("mine")
+        return through(*arguments)
+
+    monkeypatch.setattr(finding, "_through", just_too_late)
+    with make_cluster("local", **OPTIONS) as cluster, Client(cluster) as client:
+        assert client.list_datasets() == ("kept",)

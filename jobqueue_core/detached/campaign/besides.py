@@ -46,7 +46,8 @@ class Besides:
 
             handlers[name] = handler
 
-        after("publish_put", lambda **_: saved_soon())
+        for name in ("publish_put", "publish_delete"):
+            after(name, lambda **_: saved_soon())
         after("register_scheduler_plugin", self._keep_scheduler_plugin)
         for name, what in _STATEFUL.items():
             after(name, functools.partial(lambda what, **_: cannot_save(what), what))

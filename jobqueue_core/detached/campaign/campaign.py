@@ -35,6 +35,7 @@ SAVING = Feature(
     {
         "scheduler:extensions.publish.datasets": "What is published.",
         "scheduler:handlers.publish_put": "Patched, to answer once the dataset is saved.",
+        "scheduler:handlers.publish_delete": "The same, or it could come back after a crash.",
         "scheduler:handlers.register_scheduler_plugin": "Patched, to keep the plugin.",
         "scheduler:handlers.variable_set": "Patched, to say that it cannot be saved.",
         "scheduler:handlers.queue_create": "The same.",
