@@ -5,7 +5,7 @@ The process that holds a cluster is its *owner*. Any other process holds a handl
 
 To detach, a caller packs its options into an order, and starts one background process. That is the
 owner itself or, with ``scheduler_job``, a monitor that submits the owner as a job and follows it.
-If that job ends by itself, the monitor submits the next, and ``campaign/`` lets its owner go on.
+If that job ends by itself, ``scheduler_job/`` submits the next, and ``campaign/`` lets it go on.
 All three meet only in a private folder, ``files.py``. With ``submit_host``, the caller's part is
 done over there, by ``over_ssh.py``.
 """
@@ -20,9 +20,9 @@ from jobqueue_core.detached.listing import (
     status_of,
     tidy_up,
 )
-from jobqueue_core.detached.monitor import run_monitor
 from jobqueue_core.detached.over_ssh import answer_over_ssh
 from jobqueue_core.detached.places import options_if_detached, place_of, stop_through_files
+from jobqueue_core.detached.scheduler_job.monitor import run_monitor
 from jobqueue_core.lazy import on_first_use
 
 if TYPE_CHECKING:

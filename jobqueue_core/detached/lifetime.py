@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 from jobqueue_core import logs
 from jobqueue_core.costs import PoolReport, SchedulerJob
-from jobqueue_core.detached import job_clock
 from jobqueue_core.detached.files import ClusterFiles, Record
+from jobqueue_core.detached.scheduler_job import clock
 from jobqueue_core.detached.service import Service
 from jobqueue_core.errors import ConfigError
 
@@ -115,21 +115,19 @@ class Lifetime:
 
     def _count_own_job(self) -> None:
         if self.job:
-            own = job_clock.for_the_bill(
-                self.job, self._spent, self._granted, self._began, time.time()
-            )
+            own = clock.for_the_bill(self.job, self._spent, self._granted, self._began, time.time())
             self._served.bill.count_scheduler_job(own)
         elif self._spent:
             self._served.bill.count_scheduler_job(
                 SchedulerJob(0, 0, others=PoolReport(**self._spent))
             )
 
-    def _leaving(self, job: dict[str, Any], figures: dict[str, Any]) -> job_clock.Leaving:
-        deadline = job_clock.deadline_of(job, self._began)
+    def _leaving(self, job: dict[str, Any], figures: dict[str, Any]) -> clock.Leaving:
+        deadline = clock.deadline_of(job, self._began)
         walltime = deadline - job.get("started_at", self._began)
         if job.get("notice_at"):  # It is pre-empted, and has only what is left since then.
             walltime = min(walltime, 2 * max(0, deadline - job["notice_at"]))
-        return job_clock.leaving(
+        return clock.leaving(
             walltime, deadline, figures.get("longest_task", 0), figures.get("parking_seconds", 0)
         )
 

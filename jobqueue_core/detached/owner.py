@@ -28,8 +28,8 @@ from jobqueue_core.detached.files import ClusterFiles, Record
 from jobqueue_core.detached.lifetime import End, Lifetime, Then
 from jobqueue_core.detached.on_this_host import OnThisHost
 from jobqueue_core.detached.over_ssh import OverSsh
+from jobqueue_core.detached.scheduler_job.submitting import ADVICE, way_to_submit
 from jobqueue_core.detached.service import Service
-from jobqueue_core.detached.submitting import ADVICE, way_to_submit
 from jobqueue_core.detached.users_modules import UsersModules
 from jobqueue_core.errors import JobqueueError, SubmitError
 from jobqueue_core.fleet import Cutoff

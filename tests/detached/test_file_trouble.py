@@ -13,9 +13,9 @@ from jobqueue_core import JobFailedError, JobState, Status, make_cluster
 from jobqueue_core.batch.user_options import UserOptions
 from jobqueue_core.detached import claims
 from jobqueue_core.detached.files import ClusterFiles, Record
-from jobqueue_core.detached.followed_job import FollowedJob
-from jobqueue_core.detached.monitor import Monitor
 from jobqueue_core.detached.on_this_host import OnThisHost
+from jobqueue_core.detached.scheduler_job.followed_job import FollowedJob
+from jobqueue_core.detached.scheduler_job.monitor import Monitor
 from jobqueue_core.options.sources import Config
 from jobqueue_core.testing import wait_until
 
@@ -63,7 +63,7 @@ def test_a_record_that_cannot_be_read_is_asked_for_again_and_is_never_missing(
 
 
 def test_a_monitor_keeps_to_its_job_through_read_errors(files, monkeypatch):
-    monkeypatch.setattr("jobqueue_core.detached.monitor.TICK", 0)
+    monkeypatch.setattr("jobqueue_core.detached.scheduler_job.monitor.TICK", 0)
     for record in Record.ORDER, Record.OWNER, Record.CONTACT:
         files.write(record, {})
     files.write(Record.JOB, {"pool_id": "0000aaaa", "id": "1"})

@@ -7,8 +7,8 @@ import pytest
 from jobqueue_core import ConfigError, JobState, Status, hookimpl
 from jobqueue_core.batch.user_options import UserOptions
 from jobqueue_core.detached.files import ClusterFiles, Record
-from jobqueue_core.detached.followed_job import FollowedJob, JobEndedError
-from jobqueue_core.detached.job_walltimes import Walltimes, walltimes_after
+from jobqueue_core.detached.scheduler_job.followed_job import FollowedJob, JobEndedError
+from jobqueue_core.detached.scheduler_job.walltimes import Walltimes, walltimes_after
 from jobqueue_core.options.sources import Config
 
 HOUR = 3600

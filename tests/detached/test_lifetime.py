@@ -31,8 +31,8 @@ from jobqueue_core import (
 from jobqueue_core.batch.user_options import UserOptions
 from jobqueue_core.detached import link
 from jobqueue_core.detached.files import ClusterFiles, Record
-from jobqueue_core.detached.followed_job import FollowedJob
 from jobqueue_core.detached.on_this_host import OnThisHost
+from jobqueue_core.detached.scheduler_job.followed_job import FollowedJob
 from jobqueue_core.options.sources import Config
 from jobqueue_core.testing import wait_until
 

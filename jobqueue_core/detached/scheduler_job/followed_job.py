@@ -1,34 +1,23 @@
-"""One job that an owner runs in: its submission, its state, how it ended and what it cost."""
+"""Follows one job that an owner runs in, by its status files and by polls, until it has ended."""
 
 from __future__ import annotations
 
 import contextlib
-import logging
 import math
-import shlex
 import time
-from collections.abc import Callable
 from datetime import datetime
-from typing import Any, TypeVar
 
-from jobqueue_core.batch.client import BatchClient
-from jobqueue_core.batch.configure import configure_scheduler_job, new_pool_id
 from jobqueue_core.batch.explain import with_log
 from jobqueue_core.batch.user_options import UserOptions
-from jobqueue_core.costs import PoolReport
 from jobqueue_core.detached.files import ClusterFiles, Record
-from jobqueue_core.detached.job_clock import deadline_of
-from jobqueue_core.detached.job_walltimes import Walltimes
 from jobqueue_core.detached.on_this_host import OnThisHost
-from jobqueue_core.errors import ConfigError, JobFailedError, SubmitError
-from jobqueue_core.fleet import Accepted, Cancel, Rejected, Submit, clock_offset, ids_in
-from jobqueue_core.host import background
+from jobqueue_core.detached.scheduler_job.record import JobRecord
+from jobqueue_core.detached.scheduler_job.request import JobRequest
+from jobqueue_core.detached.scheduler_job.walltimes import Walltimes
+from jobqueue_core.errors import JobFailedError
+from jobqueue_core.fleet import Rejected, clock_offset
 from jobqueue_core.host.folder import StatusFile
-from jobqueue_core.jobscript.script import Contact
-from jobqueue_core.model import Failure, Interruption, JobSpec, JobState, Status
-from jobqueue_core.recovery import log_index
-
-logger = logging.getLogger("jobqueue")
+from jobqueue_core.model import Interruption, JobState, Status
 
 # All in seconds. Between two looks at the files:
 TICK = 0.5
@@ -42,10 +31,6 @@ _LONGEST_PROLOGUE = 600
 _TO_CLOSE, _TO_LEAVE = 30, 30
 # For the batch scheduler to say why a job has exited, and before the walltime that count as at it.
 _TO_SAY_WHY, _ABOUT_ON_TIME = 10, 2
-# For a search or a cancel to be answered. A job that is missed finds no script, and exits.
-_OUTAGE_PATIENCE = 60
-
-_Answer = TypeVar("_Answer")
 
 
 class JobEndedError(JobFailedError):
@@ -57,8 +42,8 @@ class JobEndedError(JobFailedError):
     """Where it failed before it could serve, if that can be avoided."""
 
 
-class FollowedJob:
-    """All that is learned of it goes in its record."""
+class FollowedJob(JobRecord):
+    """A record that keeps itself up to date."""
 
     def __init__(
         self,
@@ -67,58 +52,29 @@ class FollowedJob:
         record: Record,
         walltimes: Walltimes | None = None,
     ) -> None:
-        """``walltimes`` are for a job that has no record yet."""
-        self._files, self._place, self._record = files, OnThisHost(files.name), record
-        fresh = {"pool_id": new_pool_id(), "walltimes": (walltimes or Walltimes())._asdict()}
-        self.known: dict[str, Any] = files.read(record) or fresh
-        self._is_new = "scheduler" not in self.known
-        self._options = options
-        self._configure()
+        super().__init__(files, record, walltimes)
+        self._place, self._request = OnThisHost(files.name), JobRequest(self, options, files.path)
         self._exit: StatusFile | None = None
-        self._was_in_doubt, self._was_looking = False, self._is_new
+        self._was_in_doubt, self._was_looking = False, self._request.is_new
         self._last_status: Status | None = None
         self._next_poll = time.monotonic() + _FIRST_POLL
         self._running_since = time.monotonic() if "started_at" in self.known else math.inf
 
-    @property
-    def walltimes(self) -> Walltimes:
-        return Walltimes.of(self.known)
-
-    def _configure(self) -> None:
-        try:
-            self._template = configure_scheduler_job(
-                self._options, self.known["pool_id"], self.walltimes.first
-            )
-        except ConfigError:  # A site's plugin may have a limit.
-            if not self.walltimes.untried:
-                raise
-            return self._try_shorter()
-        self._job, self._client = self._template.job(), BatchClient(self._template, self._script_of)
-
-    def _try_shorter(self) -> None:
-        self.note(walltimes=self.walltimes.below(self.walltimes.untried[0])._asdict())
-        self._configure()
-
-    @property
-    def seconds_left(self) -> float:
-        """Until its walltime, by our own clock."""
-        known = self.known
-        if "started_at" not in known:
-            return math.inf
-        walltime = deadline_of(known, 0) - known["started_at"]
-        return float(known.get("heard_at", known["started_at"]) + walltime - time.time())
+    def submit(self) -> None:
+        self._request.submit()
 
     def promote(self) -> None:
-        """From the next job to the present one."""
-        self._files.write(Record.JOB, self.known)
-        self._files.remove(Record.NEXT)
-        self._record = Record.JOB
+        super().promote()
         if self._running_since < math.inf:
             self._running_since = time.monotonic()
 
     def look(self) -> None:
         """Raises `JobEndedError`, or `OSError` if the files cannot be read just now."""
-        files, policy, is_present = self._files, self._template.policy, self._record is Record.JOB
+        files, policy, is_present = (
+            self._files,
+            self._request.template.policy,
+            self._record is Record.JOB,
+        )
         had_exited = self._exit
         self._read_status_files()
         contact = files.read(Record.CONTACT) if is_present else None
@@ -137,72 +93,9 @@ class FollowedJob:
         if is_present and running_for > policy.startup_timeout and files.lacks(Record.OWNER):
             raise self._ended("did not start the cluster within startup_timeout")
 
-    def cost(self, last_sign: float) -> PoolReport:
-        """Once it has ended. ``last_sign`` of its owner serves if nothing tells when that was."""
-        known = self.known
-        if "started_at" not in known:
-            return PoolReport(jobs_submitted=int("id" in known))
-        heard_at = known.get("heard_at", known["started_at"])
-        seconds = (
-            known.get("seconds") or max(known.get("alive_at", 0), last_sign, heard_at) - heard_at
-        )
-        cores, gpus = known.get("asked", (1, 0))
-        return PoolReport(
-            jobs_submitted=1,
-            jobs_started=1,
-            core_hours=(known.get("cores") or cores) * seconds / 3600,
-            gpu_hours=(known.get("gpus") or gpus) * seconds / 3600,
-            queue_seconds=known.get("queue_seconds", 0),
-            longest_queue_seconds=known.get("queue_seconds", 0),
-        )
-
-    def submit(self) -> None:
-        template, job = self._template, self._job
-        if not self._is_new:  # An earlier monitor died as it submitted.
-            answer = self._client.search(job.tag, 1)
-        else:
-            self._note_request()
-            template.folder.create(job.log_directory)
-            excluded = tuple(self.known.get("excluded", ()))
-            while _is_refusal(answer := self._send(excluded)) and self.walltimes.untried:
-                self._try_shorter()
-                self._note_request()
-        if isinstance(answer, Rejected) and answer.failure is Failure.OUTAGE:
-            found = _through_outage(lambda: self._client.search(job.tag, 1))  # It may be queued.
-            answer = found if isinstance(found, Accepted) else answer
-        if not isinstance(answer, Accepted):
-            if strays := ids_in(answer):
-                self._client.cancel(Cancel(strays))
-            words = answer.message if answer else "Its submission was interrupted."
-            raise SubmitError(f"The scheduler_job was not accepted. {words}")
-        self.note(id=answer.element_ids[0], submitted_at=time.time(), state="pending")
-        with contextlib.suppress(OSError):
-            log_index.note(job, answer.element_ids, None)
-
-    def _note_request(self) -> None:
-        policy = self._template.policy
-        asked = [policy.cores_per_job, policy.gpus_per_job]
-        self.note(scheduler=self._template.plugins.name, walltime=policy.walltime, asked=asked)
-
-    def _send(self, excluded: tuple[str, ...]) -> Accepted | Rejected:
-        """If no other node can run it, it takes its chance on those that have failed."""
-        folder, order = self._template.folder, Submit(self._job.tag, 1, excluded)
-        if excluded and self._client.leaves_no_node(order):
-            return self._send(())
-        folder.write(
-            folder.script(order.tag), self._script_of(self._template.job_for(order)), 0o700
-        )
-        answer = self._client.send(order)
-        return self._send(()) if excluded and _is_refusal(answer) else answer
-
-    def _script_of(self, job: JobSpec) -> str:
-        words = f"-u -m {background.ENTRY_POINT} owner {shlex.quote(str(self._files.path))}"
-        words += f" {self.known['pool_id']}"
-        return self._template.script(job, Contact(), instead_of_workers=words)
-
     def _read_status_files(self) -> None:
         try:
-            files = self._template.folder.take_status_files()
+            files = self._request.template.folder.take_status_files()
         except OSError:  # They are asked for again.
             return
         for file in files:
@@ -223,9 +116,9 @@ class FollowedJob:
     def _status(self) -> Status | Rejected | None:
         """None if the batch scheduler does not know the job."""
         job_id = self.known["id"]
-        if not self._template.policy.can_poll:
+        if not self._request.template.policy.can_poll:
             return Status(JobState.RUNNING if "started_at" in self.known else JobState.PENDING)
-        answer = self._client.poll([job_id])
+        answer = self._request.client.poll([job_id])
         if isinstance(answer, Rejected):
             return answer
         if status := answer.get(job_id):
@@ -272,7 +165,7 @@ class FollowedJob:
         elif status.state.ended:
             raise self._ended(f"has ended: {_in_words(status)}")
         elif status.state is JobState.STUCK:
-            request = self._template.policy.request
+            request = self._request.template.policy.request
             raise JobEndedError(f"{job} can never start: {status.reason}. It asks for {request}.")
         elif status.state is JobState.PENDING and self._waits_in_vain():
             raise JobEndedError(f"{job} has not started with a longer walltime.")
@@ -311,8 +204,8 @@ class FollowedJob:
         return at.timestamp() + float(known["clock_offset"])
 
     def _fate(self) -> str:
-        if self._template.policy.can_ask_history:
-            history = self._client.history([self.known["id"]])
+        if self._request.template.policy.can_ask_history:
+            history = self._request.client.history([self.known["id"]])
             if not isinstance(history, Rejected) and self.known["id"] in history:
                 self._take_in(history[self.known["id"]])
                 return f"has ended: {_in_words(history[self.known['id']])}"
@@ -326,7 +219,7 @@ class FollowedJob:
         if self._running_since < math.inf and not (has_left or signal):
             if not (known.get("has_served") or self._files.has(Record.OWNER)):
                 message += f" Its Python needs jobqueue-core, and to write in {self._files.path}."
-            message = with_log(message, self._template, f"{self._job.tag}-1")
+            message = with_log(message, self._request.template, f"{self._request.job.tag}-1")
         error = JobEndedError(message)
         is_requeued = "started_at" in known and status and status.state is JobState.PENDING
         is_out_of_time = state is JobState.TIMEOUT or self.seconds_left < _ABOUT_ON_TIME
@@ -341,18 +234,24 @@ class FollowedJob:
         is_early = (
             not known.get("has_served") if known.get("follows") else "started_at" not in known
         )
-        if is_early and status and state is JobState.FAILED and self._template.policy.can_exclude:
+        if (
+            is_early
+            and status
+            and state is JobState.FAILED
+            and self._request.template.policy.can_exclude
+        ):
             error.bad_node = status.node
         return error
 
     def end(self) -> None:
         """Let an owner that runs close its cluster. Cancel the job if it does not exit then."""
-        folder = self._template.folder
-        folder.revoke(self._job.tag)
+        folder = self._request.template.folder
+        folder.revoke(self._request.job.tag)
         if "id" in self.known:
             has_owner = self._record is Record.JOB and not self._files.lacks(Record.OWNER)
-            if not (has_owner and self._leaves_by_itself()):
-                self._cancel()
+            has_left = has_owner and self._leaves_by_itself()
+            if not has_left and self._request.cancel() and self._request.template.policy.can_poll:
+                self._leaves_within(_TO_LEAVE)
         folder.revoke_all()
         folder.remove_if_empty()
 
@@ -360,7 +259,7 @@ class FollowedJob:
         """An owner that still writes its status is parking results, which may take long."""
         while True:
             before = self._last_sign()
-            if self._leaves_within(self._template.policy.close_timeout + _TO_CLOSE):
+            if self._leaves_within(self._request.template.policy.close_timeout + _TO_CLOSE):
                 return True
             if self._last_sign() == before:
                 return False
@@ -371,22 +270,12 @@ class FollowedJob:
                 return (self._files.read(Record.STATUS) or {}).get("as_of")
         return None
 
-    def _cancel(self) -> None:
-        # A monitor that took over may have an id that has since gone to another job.
-        if self._template.policy.can_search and self._client.search(self._job.tag, 1) is None:
-            return
-        job_id = self.known["id"]
-        if problem := _through_outage(lambda: self._client.cancel(Cancel((job_id,)))):
-            logger.warning("Cannot cancel the job, which exits as it starts. %s", problem.message)
-        elif self._template.policy.can_poll:
-            self._leaves_within(_TO_LEAVE)
-
     def _leaves_within(self, seconds: float) -> bool:
         deadline, next_poll = time.monotonic() + seconds, 0.0
         while time.monotonic() < deadline:
             had_exited = self._exit is not None
             self._read_status_files()
-            if self._exit is not None and not self._template.policy.can_poll:
+            if self._exit is not None and not self._request.template.policy.can_poll:
                 return True
             if time.monotonic() >= next_poll or (self._exit is not None and not had_exited):
                 status = self._status()
@@ -397,29 +286,6 @@ class FollowedJob:
                 next_poll = time.monotonic() + _POLL_WHILE_LEAVING
             time.sleep(TICK)
         return False
-
-    def note(self, **facts: Any) -> None:
-        if not facts.items() <= self.known.items():
-            self.known |= facts
-            try:
-                self._files.write(self._record, self.known)
-            except OSError as error:
-                if "id" not in self.known:  # Nothing is submitted that is not written down.
-                    raise
-                logger.warning("Cannot write down the job's state: %s", error)
-
-
-def _is_refusal(answer: Accepted | Rejected | None) -> bool:
-    return isinstance(answer, Rejected) and answer.failure is Failure.REFUSED and not ids_in(answer)
-
-
-def _through_outage(ask: Callable[[], _Answer]) -> _Answer:
-    deadline = time.monotonic() + _OUTAGE_PATIENCE
-    while isinstance(answer := ask(), Rejected) and answer.failure is Failure.OUTAGE:
-        if time.monotonic() > deadline:
-            break
-        time.sleep(_POLL_WHILE_LEAVING)
-    return answer
 
 
 def _in_words(status: Status) -> str:

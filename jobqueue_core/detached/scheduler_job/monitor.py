@@ -25,10 +25,10 @@ from jobqueue_core.detached import order
 from jobqueue_core.detached.campaign import remains
 from jobqueue_core.detached.claims import held_by_this_process
 from jobqueue_core.detached.files import ClusterFiles, Record
-from jobqueue_core.detached.followed_job import TICK, FollowedJob, JobEndedError
-from jobqueue_core.detached.job_clock import deadline_of, leaving
-from jobqueue_core.detached.job_walltimes import Walltimes, finished_in, walltimes_after
 from jobqueue_core.detached.on_this_host import OnThisHost
+from jobqueue_core.detached.scheduler_job.clock import deadline_of, leaving
+from jobqueue_core.detached.scheduler_job.followed_job import TICK, FollowedJob, JobEndedError
+from jobqueue_core.detached.scheduler_job.walltimes import Walltimes, finished_in, walltimes_after
 from jobqueue_core.errors import JobFailedError, JobqueueError, SubmitError
 from jobqueue_core.options.sources import Config
 from jobqueue_core.recovery.orphans import OrphanCleanup
