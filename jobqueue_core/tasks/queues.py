@@ -29,6 +29,7 @@ QUEUES = Feature(
         "scheduler:unrunnable": "The tasks that wait for a suitable worker.",
         "scheduler:task_prefixes": "The kinds of task.",
         "scheduler:task_groups": "The same, for as long as they have tasks.",
+        "scheduler:_task_prefix_count_global": "The same, while a worker has any of their tasks.",
         "distributed.scheduler:TaskPrefix.duration_average": "How long a kind of task takes.",
         "distributed.scheduler:TaskPrefix.max_exec_time": "The same, while none has finished.",
         "distributed.scheduler:WorkerState.long_running": "The tasks that hold no thread.",
@@ -87,11 +88,13 @@ class QueueWorkload(Workload):
 
     def longest_task(self, walltime: float | None) -> float:
         parents, longest = self._parents.kinds, 0.0  # Parents take as long as their children.
-        for kind in self._scheduler.task_prefixes.values():
-            if kind.states.get("processing") and kind.name not in parents:
-                is_exception = walltime and kind.max_exec_time > _EXCEPTIONAL * walltime
-                usual = is_exception and kind.duration_average > 0
-                longest = max(longest, kind.duration_average, 0 if usual else kind.max_exec_time)
+        scheduler = self._scheduler
+        seceded = {ts.prefix.name for ws in scheduler.workers.values() for ts in ws.long_running}
+        for name in seceded.union(scheduler._task_prefix_count_global) - parents:
+            kind = scheduler.task_prefixes[name]
+            is_exception = walltime and kind.max_exec_time > _EXCEPTIONAL * walltime
+            usual = is_exception and kind.duration_average > 0
+            longest = max(longest, kind.duration_average, 0 if usual else kind.max_exec_time)
         return longest
 
     def has_needs(self) -> bool:
