@@ -48,12 +48,13 @@ MAY_USE_PRIVATE_NAMES = {
         *("departures", "drainer", "insurance", "losses", "parking", "pausing", "results"),
         *("iterators", "lasting", "retiring", "serving", "shuffles", "sources", "tokens"),
         *("in_workers/plugin", "in_workers/records", "in_workers/shuffling"),
+        *("in_workers/scattering", "resubmissions"),
     ],
     "security": ["http_guard", "http_ports", "tls", "tls_errors"],
     "tasks": [
         *("blame", "deaths", "hopeless", "lessons", "lines", "moves", "offers", "parents"),
         *("placement", "progress", "queues", "scattering", "tasks", "useless", "walltimes"),
-        *("given_up", "workload"),
+        *("given_up", "in_worker", "locks", "workload"),
     ],
     "views": ["dashboard", "notebook"],
 }

@@ -276,9 +276,11 @@ class Insurance(SchedulerPlugin):
 
 def is_only_a_step(ts: TaskState) -> bool:
     """Whether it will run only if a dependent is to. A dataset that failed may be retried."""
-    if ts.state == "erred":
-        return not any(each.client_key.startswith(PUBLISHED) for each in ts.who_wants or ())
-    return ts.state == "released"
+    return ts.state == "released" or (ts.state == "erred" and not is_published(ts))
+
+
+def is_published(ts: TaskState) -> bool:
+    return any(each.client_key.startswith(PUBLISHED) for each in ts.who_wants or ())
 
 
 def after_wanting(scheduler: Any, then: Callable[[Collection[Key], str], None]) -> None:

@@ -6,7 +6,8 @@ has fetched it, the stand-in steps back. The file stays until Dask releases the 
 written once, however many jobs come and go.
 
 A result that Dask has released is *retained* for as long as what was made from it is not safe. If
-Dask needs it again, it is back at once. So a long chain of steps never starts from its beginning.
+Dask needs it to make that again, it is back at once. So a long chain of steps never starts from its
+beginning.
 
 The stand-in is never among the Dask scheduler's workers: nothing counts it, shows it, or sends it a
 task, a plugin or a shuffle. Its address is the Dask scheduler's own, which every node can reach.
@@ -26,6 +27,7 @@ from distributed.core import Status
 from distributed.scheduler import TaskState, WorkerState
 
 from jobqueue_core.dask_features import Feature
+from jobqueue_core.results.in_workers.scattering import UNUSED
 from jobqueue_core.results.in_workers.writing import FAILED, NO_ROOM, UNPICKLABLE
 from jobqueue_core.results.store import Store
 from jobqueue_core.results.tokens import is_barrier, is_token
@@ -293,7 +295,8 @@ def cannot_be_made_again(ts: TaskState) -> bool:
 
 def free_on_worker(scheduler: Scheduler, ws: WorkerState, key: Key) -> None:
     """For a copy that Dask no longer counts, and so would never tell the worker to drop."""
-    scheduler.worker_send(ws.address, {"op": "free-keys", "keys": [key], "stimulus_id": stimulus()})
+    order = {"op": "free-keys", "keys": [key], "stimulus_id": UNUSED + stimulus()}
+    scheduler.worker_send(ws.address, order)
 
 
 def after_scatter(scheduler: Any, then: Callable[[Key], None]) -> None:

@@ -11,17 +11,19 @@ from __future__ import annotations
 
 import time
 from collections import OrderedDict
+from collections.abc import Iterable
 from typing import Any
 
 from dask.typing import Key
 from distributed.scheduler import TaskState
 
 from jobqueue_core.dask_features import Feature
+from jobqueue_core.results.in_workers.scattering import UNUSED
 from jobqueue_core.results.insurance import Insurance, is_only_a_step
 from jobqueue_core.results.parking import Parking, cannot_be_made_again, free_on_worker
 from jobqueue_core.results.store import Store
 from jobqueue_core.results.tokens import is_token
-from jobqueue_core.tasks import walk
+from jobqueue_core.tasks import stimulus, walk
 
 KEEPING_SOURCES = Feature(
     "what was made from scattered data may be lost with its job",
@@ -57,7 +59,7 @@ class Sources:
         scheduler._transition = transition
 
     def review(self) -> None:
-        now, kept = time.monotonic(), self._kept
+        now, kept, unneeded = time.monotonic(), self._kept, []
         while (
             kept and next(iter(kept.values())) <= now and time.monotonic() < now + _LONGEST_REVIEW
         ):
@@ -67,10 +69,20 @@ class Sources:
                 kept[ts] = now + _BETWEEN_LOOKS
                 self._free_memory(ts)
             elif ts.state != "forgotten":
-                self._letting_go.add(ts)
-        if self._letting_go:
-            self._scheduler.client_releases_keys([ts.key for ts in self._letting_go], _KEEPER)
-            self._letting_go.clear()
+                unneeded.append(ts)
+        self.let_go(unneeded)
+
+    def holds_alone(self, ts: TaskState) -> bool:
+        """Whether Dask would have released it."""
+        return ts in self._kept and len(ts.who_wants or ()) == 1 and not ts.waiters
+
+    def let_go(self, values: Iterable[TaskState]) -> None:
+        self._letting_go = set(values)
+        if keys := [ts.key for ts in self._letting_go]:
+            self._scheduler.client_releases_keys(keys, _KEEPER, UNUSED + stimulus())
+        for ts in self._letting_go:
+            self._kept.pop(ts, None)
+        self._letting_go = set()
 
     def _keeps(self, ts: TaskState | None, cause: str) -> bool:
         if not (ts and ts.who_has and ts.dependents):

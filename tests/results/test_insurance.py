@@ -159,6 +159,8 @@ def test_a_retained_result_and_its_released_input_are_needed_together(start):
         held = client.compute(costly, optimize_graph=False)
         wait_until(lambda: all(is_parked(cluster, each) for each in held))
         wait(cheap := client.map(abs, held))
+        # Only a dataset that has not finished lets another graph use what is retained.
+        client.publish_dataset(failed=client.submit(divmod, cheap, 0))
         held.clear()
         wait_until(lambda: len(cluster.scheduler.plugins["jobqueue-parking"].retained) == 12)
         sums = client.compute(list(map(operator.add, inputs, costly)), optimize_graph=False)

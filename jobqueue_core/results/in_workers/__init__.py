@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 # Each may use the names of those before it.
-_MODULES = ("records", "writing", "shuffling", "plugin")
+_MODULES = ("records", "writing", "shuffling", "scattering", "plugin")
 
 
 def source(**settings: object) -> str:

@@ -23,6 +23,7 @@ from jobqueue_core.results.in_workers.records import (
     unpacked,
     why_of,
 )
+from jobqueue_core.results.in_workers.scattering import let_new_values_win
 from jobqueue_core.results.in_workers.shuffling import FileShuffles
 from jobqueue_core.results.in_workers.writing import write_results
 
@@ -96,6 +97,8 @@ class StorePlugin(WorkerPlugin):
         self._get_from_worker, module.get_data_from_worker = module.get_data_from_worker, self._get
         if self.settings["shuffles"] and "shuffle" in worker.plugins:
             FileShuffles(worker.plugins["shuffle"], self._files, self._ask_owner, self._on_disk)
+        if self.settings["keeps_sources"]:
+            let_new_values_win(worker)
         self._patience, self._actor_calls = Patience(), 0
         worker.metrics[ACTOR_CALLS] = lambda worker: self._actor_calls
         for name in ("actor_execute", "actor_attribute"):
