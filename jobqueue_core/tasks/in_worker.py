@@ -3,10 +3,11 @@
 import logging
 from typing import Any
 
-from distributed import NannyPlugin, WorkerPlugin
+from distributed import MultiLock, NannyPlugin, WorkerPlugin
 
 OFFER = "jobqueue-offer"
 SETUP_FAILED = "jobqueue-setup-failed"
+HELD_BY = " of worker "
 
 
 class Joining(WorkerPlugin):
@@ -15,6 +16,7 @@ class Joining(WorkerPlugin):
     def setup(self, worker: Any) -> None:
         self._worker = worker
         worker.stream_handlers[OFFER] = self._take
+        _name_worker_in_locks(MultiLock, worker.contact_address or worker.address)
         logging.getLogger("distributed.worker").addFilter(self._notice_failure)
 
     def _take(self, resources: dict[str, float]) -> None:
@@ -41,6 +43,17 @@ class NannyJoining(NannyPlugin):
         if self._nanny.status.name != "running":
             _report_failure(self._nanny, record)
         return True
+
+
+def _name_worker_in_locks(kind: Any, address: str) -> None:
+    """So that the owner can free them once this worker has gone."""
+    make = kind.__init__
+
+    def make_and_name(lock: Any, *args: Any, **kwargs: Any) -> None:
+        make(lock, *args, **kwargs)
+        lock.id = f"{lock.id.partition(HELD_BY)[0]}{HELD_BY}{address}"
+
+    kind.__init__ = make_and_name
 
 
 def _report_failure(server: Any, record: logging.LogRecord) -> None:

@@ -16,6 +16,7 @@ from jobqueue_core.tasks.deaths import Death
 from jobqueue_core.tasks.hopeless import Hopeless
 from jobqueue_core.tasks.lessons import Lessons, Outgrown
 from jobqueue_core.tasks.lines import Lines
+from jobqueue_core.tasks.locks import FREEING_LOCKS, Locks
 from jobqueue_core.tasks.moves import Moves
 from jobqueue_core.tasks.needs import Offer
 from jobqueue_core.tasks.offers import Offers, Pool
@@ -47,7 +48,8 @@ class Tasks:
         """``evidence_of`` reads the logs of the job with a key."""
         offers = Offers(scheduler, pools, warn)
         if all(map(features.has, (QUEUES, PLACING, BLAMING, COUNTING_ATTEMPTS))):
-            return _FollowedTasks(scheduler, offers, evidence_of, warn, on_outgrown)
+            locks = Locks(scheduler) if features.has(FREEING_LOCKS) else None
+            return _FollowedTasks(scheduler, offers, locks, evidence_of, warn, on_outgrown)
         return Tasks(Workload(scheduler), offers)
 
     def offer_of(self, pool: Pool) -> Offer:
@@ -100,10 +102,12 @@ class _FollowedTasks(Tasks):
         self,
         scheduler: Scheduler,
         offers: Offers,
+        locks: Locks | None,
         evidence_of: Callable[[str], Awaitable[Evidence]],
         warn: Callable[[str], None],
         on_outgrown: Callable[[Outgrown], None],
     ) -> None:
+        self._locks = locks
         self.lessons = lessons = Lessons(scheduler, offers)
         self._parents = parents = Parents(scheduler)
         lines = Lines(lessons, offers)
@@ -128,6 +132,8 @@ class _FollowedTasks(Tasks):
         self._placement.review()
         self._hopeless.review()
         self._useless.review()
+        if self._locks:
+            self._locks.review()
 
     def spare(self, pool: str, workers: Iterable[WorkerState]) -> None:
         self._placement.spare(pool, workers)
