@@ -7,8 +7,8 @@ import dask
 import dask.array
 import numpy
 import pytest
-from campaigns import cli, noting, rest, until_status
-from distributed import Client, fire_and_forget, wait, worker_client
+from campaigns import cli, kill_owner, noting, rest, until_status
+from distributed import Client, Event, fire_and_forget, wait, worker_client
 
 from jobqueue_core import BudgetError, JobFailedError, connect, make_cluster
 from jobqueue_core.detached import status_of
@@ -240,3 +240,19 @@ def test_a_budget_stays_if_the_call_that_resumes_leaves_it_out():
     rest("mine")
     with make_cluster("local", **OPTIONS) as cluster:
         assert cluster.max_core_hours is None
+
+
+def test_events_and_metadata_outlast_a_crash():
+    with make_cluster("local", **OPTIONS) as cluster, Client(cluster) as client:
+        for name in "ready", ("part", 1), "cleared":
+            Event(name).set()
+        client.set_metadata(["scale", "x"], 1)
+        client.publish_dataset(one=1)
+        Event("cleared").clear()
+        client.set_metadata(["scale", "y"], 2)
+        client.publish_dataset(two=2)  # It answers once all is saved.
+    for _ in range(2):
+        kill_owner("mine")
+        with connect("mine") as cluster, Client(cluster) as client:
+            assert [Event(name).is_set() for name in ("ready", ("part", 1), "cleared")] == [1, 1, 0]
+            assert client.get_metadata("scale") == {"x": 1, "y": 2}

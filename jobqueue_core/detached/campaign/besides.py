@@ -2,6 +2,8 @@
 
 ``datasets/<name>``   The name, its keys, and its value as Dask sends it
 ``plugins/<kind>/<name>``   A user's worker, nanny or scheduler plugin. Uploaded files are those too
+``events/<name>``   The name of an ``Event`` that is set
+``metadata/<key>``   A first key of ``Client.set_metadata``, and all that is under it
 ``targets``   The calls of ``scale`` and ``adapt`` that hold
 """
 
@@ -12,6 +14,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -20,6 +23,8 @@ import cloudpickle
 from jobqueue_core.detached.campaign.journal import Save
 
 _STATEFUL = {"variable_set": "A Variable", "queue_create": "A Queue"}
+# Dask sets this every second, and each new owner has its own.
+_CLUSTERS_METADATA = "cluster-manager-info"
 
 
 class Besides:
@@ -35,6 +40,8 @@ class Besides:
         self._scheduler, self._targets = scheduler, targets
         self._said: dict[str, object] = {}
         self._of_scheduler: dict[str, bytes] = {}
+        self._metadata_changes: Counter[Any] = Counter()
+        """By first key, since Dask changes what is under it in place."""
         handlers = scheduler.handlers
 
         def after(name: str, then: Callable[..., Any]) -> None:
@@ -49,6 +56,7 @@ class Besides:
         for name in ("publish_put", "publish_delete"):
             after(name, lambda **_: saved_soon())
         after("register_scheduler_plugin", self._keep_scheduler_plugin)
+        after("set_metadata", lambda keys, **_: self._metadata_changes.update(keys[:1]))
         for name, what in _STATEFUL.items():
             after(name, functools.partial(lambda what, **_: cannot_save(what), what))
 
@@ -70,8 +78,8 @@ class Besides:
             save.index.setdefault("parts", {})[name] = save.attach(pickled) if pickled else None
         self._said = current
 
-    async def restore_plugins(self, parts: dict[str, bytes]) -> None:
-        """First, since tasks may need the modules that were uploaded."""
+    async def restore(self, parts: dict[str, bytes]) -> None:
+        """Before the tasks and datasets, since those may need the modules that were uploaded."""
         scheduler = self._scheduler
         for part, pickled in parts.items():
             if part.startswith("plugins/"):
@@ -81,6 +89,12 @@ class Besides:
                     self._of_scheduler[name] = pickled
                 else:
                     getattr(scheduler, f"{kind}_plugins")[name] = pickled
+        for part, pickled in parts.items():
+            if part.startswith("events/"):
+                scheduler.handlers["event_set"](name=cloudpickle.loads(pickled))
+            elif part.startswith("metadata/"):
+                key, value = cloudpickle.loads(pickled)
+                await scheduler.handlers["set_metadata"](keys=[key], value=value)
 
     def _keep_scheduler_plugin(self, plugin: bytes, name: str, **_: Any) -> None:
         self._of_scheduler[name] = plugin
@@ -99,6 +113,9 @@ class Besides:
             "nanny": scheduler.nanny_plugins,
         }
         datasets = scheduler.extensions["publish"].datasets
+        events, metadata = scheduler.extensions["events"]._events, scheduler.task_metadata
+        for key in self._metadata_changes.keys() - metadata.keys():  # It went with its task.
+            del self._metadata_changes[key]
         return {
             **{
                 f"plugins/{kind}/{name}": plugin
@@ -107,6 +124,12 @@ class Besides:
                 if not name.startswith("jobqueue-") and name != "shuffle"
             },
             **{f"datasets/{name!r}": (name, each) for name, each in datasets.items()},
+            **{f"events/{name!r}": name for name, event in events.items() if event.is_set()},
+            **{
+                f"metadata/{key!r}": (changes, key, metadata[key])
+                for key, changes in self._metadata_changes.items()
+                if key != _CLUSTERS_METADATA
+            },
             "targets": self._targets(),
         }
 
@@ -129,6 +152,8 @@ def from_plain(plain: Any) -> Any:
 def _pickled(name: str, value: Any) -> bytes:
     if name.startswith("datasets/"):
         value = value[0], list(value[1]["keys"]), as_plain(value[1]["data"])
+    elif name.startswith("metadata/"):
+        value = value[1:]
     return bytes(value) if name.startswith("plugins/") else bytes(cloudpickle.dumps(value))
 
 

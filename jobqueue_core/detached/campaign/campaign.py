@@ -39,6 +39,9 @@ SAVING = Feature(
         "scheduler:handlers.register_scheduler_plugin": "Patched, to keep the plugin.",
         "scheduler:handlers.variable_set": "Patched, to say that it cannot be saved.",
         "scheduler:handlers.queue_create": "The same.",
+        "scheduler:extensions.events._events": "Which events are set.",
+        "scheduler:handlers.set_metadata": "Patched, to hear what has changed.",
+        "scheduler:task_metadata": "What that has set.",
         "scheduler:worker_plugins": "The plugins that every worker gets.",
         "scheduler:nanny_plugins": "And every nanny.",
         "scheduler:client_desires_keys": "Patched, to hear what belongs to the campaign.",
@@ -139,7 +142,7 @@ class Campaign:
         if python == sys.executable:
             sys.path[:0] = [entry for entry in path if entry not in sys.path]
         try:
-            await self._besides.restore_plugins(saved.parts)
+            await self._besides.restore(saved.parts)
             loaded = restoring.Restoring(saved)
         except Exception as error:
             raise restoring.refusal(saved, f"it cannot be loaded ({error!r:.300})") from error
