@@ -462,8 +462,8 @@ class JobqueueCluster(ClusterWithTables):
 
     def _close_at_exit(self) -> bool:
         """Close in the ordinary way, unless the event loop has already stopped."""
-        loop: Any = self.loop
-        if self._asynchronous or not loop.asyncio_loop.is_running():
+        loop: Any = None if self._asynchronous else self.loop  # Dask's raises with no loop.
+        if not (loop and loop.asyncio_loop.is_running()):
             return False
         self.close()
         return True

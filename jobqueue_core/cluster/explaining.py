@@ -47,6 +47,8 @@ class Explainer:
         return self._in_words(self._groups(), now) or "no job is on its way"
 
     def _explain(self, now: float, *, has_workers: bool) -> None:
+        if any(pool.fleet.summary().closing for pool in self._pools):
+            return
         groups = self._groups()
         # The fleet itself warns of jobs that are held or stuck.
         groups = [

@@ -1,6 +1,8 @@
 """A cluster on the caller's own event loop."""
 
 import asyncio
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -77,3 +79,17 @@ def test_an_asynchronous_cluster_reports_bad_options_as_soon_as_it_can(monkeypat
         assert (cluster.status.name, "has not started" in repr(cluster)) == ("closed", True)
 
     asyncio.run(session())
+
+
+def test_a_cluster_that_outlives_its_event_loop_is_ended_at_exit_with_no_error():
+    program = """
+import asyncio
+from jobqueue_core import make_cluster
+
+async def main():
+    return await make_cluster("local", asynchronous=True)
+
+cluster = asyncio.run(main())
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, "loop property" in done.stderr) == (0, False), done.stderr

@@ -3,6 +3,8 @@
 from datetime import datetime
 from types import SimpleNamespace
 
+import pytest
+
 from jobqueue_core import JobState
 from jobqueue_core.cluster.explaining import Explainer
 from jobqueue_core.fleet import WaitingJobs
@@ -19,7 +21,8 @@ def told(queue_at, seconds):
         expected = start and datetime.fromtimestamp(NOON + start)
         return [WaitingJobs(JobState.PENDING, reason, 2, "7_1", expected)]
 
-    pool = SimpleNamespace(name="", target=2, adaptive=None, fleet=SimpleNamespace(waiting=waiting))
+    fleet = SimpleNamespace(waiting=waiting, summary=lambda: SimpleNamespace(closing=False))
+    pool = SimpleNamespace(name="", target=2, adaptive=None, fleet=fleet)
     explainer = Explainer([pool], lambda message: said.update({second: message}))
     for second in range(seconds):
         explainer.review(NOON + second, waiting=True, has_workers=False)
@@ -46,3 +49,13 @@ def test_a_new_reason_or_estimate_is_told_but_not_a_small_change():
 
 def test_a_queue_that_never_settles_gives_no_flood_of_warnings():
     assert list(told(lambda second: (f"Reason{second}", None), 180)) == [20, 65, 110, 155]
+
+
+@pytest.mark.parametrize("closing", [False, True])
+def test_a_cluster_that_is_closing_does_not_ask_for_scale(closing):
+    fleet = SimpleNamespace(waiting=list, summary=lambda: SimpleNamespace(closing=closing))
+    said = []
+    explainer = Explainer([SimpleNamespace(target=0, adaptive=None, fleet=fleet)], said.append)
+    for second in range(60):
+        explainer.review(NOON + second, waiting=True, has_workers=False)
+    assert ["Call scale()" in each for each in said] == ([] if closing else [True])
