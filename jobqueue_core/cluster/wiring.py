@@ -72,7 +72,7 @@ class Wiring(contextlib.ExitStack):
         await self.tasks.start()  # First, so that it hears of other plugins that fail.
         await prepare_for_workers(scheduler, features, self._warn)
         await self.results.start()
-        await setup.bill.start(scheduler, features)
+        await setup.bill.start(scheduler, features, self.tasks.workload)
         context = ClusterContext(
             scheduler=scheduler,
             tasks=self.tasks,

@@ -26,7 +26,7 @@ from jobqueue_core.fleet import Cause, Fleet, key_in
 from jobqueue_core.host.clock import now
 from jobqueue_core.host.executor import SerialExecutor
 from jobqueue_core.options.fields import Limit, convert
-from jobqueue_core.tasks import Death, Outgrown
+from jobqueue_core.tasks import Death, Outgrown, Workload
 
 _BETWEEN_READINGS = 1
 # The seconds between two saves are this fraction of the cluster's age, within these bounds. That
@@ -78,9 +78,9 @@ class Bill:
         self.why_it_rests = ""
         """Set before the close, if a later owner may go on."""
 
-    async def start(self, scheduler: Scheduler, features: Features) -> None:
+    async def start(self, scheduler: Scheduler, features: Features, workload: Workload) -> None:
         if features.has(METERING):
-            await self._meter.install(scheduler)
+            await self._meter.install(scheduler, workload)
 
     def go_on_from(self, earlier: ClusterReport) -> None:
         """The report of a campaign's last owner."""

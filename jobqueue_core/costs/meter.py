@@ -17,7 +17,7 @@ from jobqueue_core.costs.kinds import Kinds
 from jobqueue_core.dask_features import Feature
 from jobqueue_core.fleet import Cause, key_in
 from jobqueue_core.on_nodes import add_worker_plugin
-from jobqueue_core.tasks import likely_running
+from jobqueue_core.tasks import Workload, likely_running
 
 METERING = Feature(
     "the report lacks tasks, CPU use and memory",
@@ -95,8 +95,8 @@ class Meter(SchedulerPlugin):
         self._cut_short: dict[Key, list[tuple[_Watched, float]]] = {}
         """The runs that a task lost. They count as repeated once it has finished or failed."""
 
-    async def install(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
+    async def install(self, scheduler: Scheduler, workload: Workload) -> None:
+        self._scheduler, self._workload = scheduler, workload
         scheduler.add_plugin(self, name="jobqueue-meter")
         await add_worker_plugin(scheduler, "jobqueue-usage", _PLUGIN_AS_TEXT, "UsageMetrics")
 
@@ -149,6 +149,8 @@ class Meter(SchedulerPlugin):
         ts = self._scheduler.tasks[key]
         if finish == "erred" and ts.exception_blame is not ts:  # It only depends on a failed one.
             return
+        if finish == "erred" and self._workload.given_up.is_why_it_failed(ts):
+            return  # It runs once its pool goes on.
         watched, wasted = self._watched.get(details.get("worker", "")), self._cut_short.pop(key, [])
         kind, steps = self.kinds[ts.prefix.name], details.get("startstops", ())
         seconds = sum(s["stop"] - s["start"] for s in steps if s["action"] == "compute")

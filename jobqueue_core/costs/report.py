@@ -47,7 +47,8 @@ class PoolReport:
     tasks: int = 0
     """How many finished."""
     failed_tasks: int = 0
-    """How many raised an error, or were given up. Those that depend on them are not counted."""
+    """How many raised an error, or were given up. Those that depend on them are not counted, nor
+    those that only wait for a stopped pool."""
     repeated_tasks: int = 0
     """Task runs that were repeated, because a worker ended or a result was lost."""
     repeated_core_hours: float = 0

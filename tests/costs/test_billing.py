@@ -63,6 +63,8 @@ def test_a_spent_budget_parks_raises_and_goes_on_and_the_report_tells_of_it(star
     report = cluster.report()
     assert (store.find_report("billed"), report.state) == (report, "closed")
     pool = report.pools["default"]
+    assert (pool.failed_tasks, report.tasks["lambda"].failures) == (0, 0)
+    assert pool.repeated_tasks == report.tasks["lambda"].repeats == 1
     ran = sum((job.ended_at - job.started_at).total_seconds() for job in cluster.jobs)
     assert pool.core_hours == pytest.approx(ran / 3600)
     assert (pool.jobs_started, pool.tasks, pool.repeated_tasks) == (2, 24, 1)
