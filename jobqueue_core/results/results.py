@@ -23,7 +23,7 @@ from jobqueue_core.results.lasting import Lasting, StoreKeys
 from jobqueue_core.results.losses import Losses, is_not_about_a_loss
 from jobqueue_core.results.parking import PARKING, Parking
 from jobqueue_core.results.pausing import PAUSING, PausingControl, WorkerControl
-from jobqueue_core.results.resubmissions import RESUBMITTING, Resubmissions
+from jobqueue_core.results.resubmissions import RESUBMITTING, RescatteredValues, ResubmittedTasks
 from jobqueue_core.results.serving import Serving
 from jobqueue_core.results.shuffles import SHUFFLING, Shuffles, StaleInputs
 from jobqueue_core.results.sources import KEEPING_SOURCES, Sources
@@ -81,10 +81,11 @@ class Results(contextlib.ExitStack):
                     insurance.insist,
                     jobs_are_leaving,
                 )
-        self._follows_scatters = False
+        self._rescattered = None
         if not off and features.has(RESUBMITTING):
-            Resubmissions(scheduler, parking, self._sources)
-            self._follows_scatters = self._sources is not None
+            ResubmittedTasks(scheduler, parking, self._sources)
+            if self._sources:
+                self._rescattered = RescatteredValues(scheduler, self._sources, store.say_once)
         if tasks.lessons:
             tasks.lessons.is_tied = self._is_tied
         self.lasting = Lasting(scheduler, store, parking, self._insurance, self._shuffles)
@@ -105,7 +106,7 @@ class Results(contextlib.ExitStack):
                 secret=self._store.files.secret,
                 address=self._address,
                 shuffles=self._shuffles is not None,
-                keeps_sources=self._follows_scatters,
+                keeps_sources=self._rescattered is not None,
             )
             await add_worker_plugin(self._scheduler, "jobqueue-store", source, "StorePlugin")
 

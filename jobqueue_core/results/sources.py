@@ -64,7 +64,7 @@ class Sources:
             kept and next(iter(kept.values())) <= now and time.monotonic() < now + _LONGEST_REVIEW
         ):
             ts, _ = kept.popitem(last=False)
-            is_only_ours = ts.state == "memory" and len(ts.who_wants or ()) == 1
+            is_only_ours = ts.state == "memory" and self.holds_alone(ts)
             if is_only_ours and self._can_be_parked(ts) and self._must_stay(ts):
                 kept[ts] = now + _BETWEEN_LOOKS
                 self._free_memory(ts)
@@ -73,15 +73,17 @@ class Sources:
         self.let_go(unneeded)
 
     def holds_alone(self, ts: TaskState) -> bool:
-        """Whether Dask would have released it."""
-        return ts in self._kept and len(ts.who_wants or ()) == 1 and not ts.waiters
+        """Whether no other client wants it."""
+        return [each.client_key for each in ts.who_wants or ()] == [_KEEPER]
 
-    def let_go(self, values: Iterable[TaskState]) -> None:
-        self._letting_go = set(values)
+    def let_go(self, values: Iterable[TaskState], *, even_if_awaited: bool = False) -> None:
+        self._letting_go, cause = set(values), UNUSED + stimulus()
         if keys := [ts.key for ts in self._letting_go]:
-            self._scheduler.client_releases_keys(keys, _KEEPER, UNUSED + stimulus())
+            self._scheduler.client_releases_keys(keys, _KEEPER, cause)
         for ts in self._letting_go:
             self._kept.pop(ts, None)
+            if even_if_awaited and ts.state == "memory":
+                self._scheduler.transitions({ts.key: "forgotten"}, cause)
         self._letting_go = set()
 
     def _keeps(self, ts: TaskState | None, cause: str) -> bool:
@@ -124,7 +126,8 @@ class Sources:
             if (ts := ahead.pop()) in seen:
                 continue
             seen.add(ts)
-            if is_only_a_step(ts) and (steps := steps + 1) < _MOST_STEPS:
+            is_soon_released = self.holds_alone(ts) and not cannot_be_made_again(ts)
+            if (is_only_a_step(ts) or is_soon_released) and (steps := steps + 1) < _MOST_STEPS:
                 ahead += ts.dependents
             elif ts.state != "memory" or is_token(ts):
                 return True

@@ -16,7 +16,7 @@ class Joining(WorkerPlugin):
     def setup(self, worker: Any) -> None:
         self._worker = worker
         worker.stream_handlers[OFFER] = self._take
-        _name_worker_in_locks(MultiLock, worker.contact_address or worker.address)
+        _name_worker_in_locks(MultiLock, worker.id)
         logging.getLogger("distributed.worker").addFilter(self._notice_failure)
 
     def _take(self, resources: dict[str, float]) -> None:
@@ -45,13 +45,13 @@ class NannyJoining(NannyPlugin):
         return True
 
 
-def _name_worker_in_locks(kind: Any, address: str) -> None:
+def _name_worker_in_locks(kind: Any, worker_id: str) -> None:
     """So that the owner can free them once this worker has gone."""
     make = kind.__init__
 
     def make_and_name(lock: Any, *args: Any, **kwargs: Any) -> None:
         make(lock, *args, **kwargs)
-        lock.id = f"{lock.id.partition(HELD_BY)[0]}{HELD_BY}{address}"
+        lock.id = f"{lock.id.partition(HELD_BY)[0]}{HELD_BY}{worker_id}"
 
     kind.__init__ = make_and_name
 

@@ -20,6 +20,7 @@ FREEING_LOCKS = Feature(
     {
         "scheduler:extensions.multi_locks.requests_left": "Each holder, with zero.",
         "scheduler:extensions.multi_locks.events": "Those that still wait.",
+        "distributed.scheduler:WorkerState.server_id": "A new worker may have an old address.",
     },
 )
 
@@ -34,11 +35,22 @@ class Locks:
 
     def review(self) -> None:
         locks, now = self._locks, time.monotonic()
+        of_workers = [holder for holder in locks.requests_left if HELD_BY in holder]
+        alive = {ws.server_id for ws in self._scheduler.workers.values()} if of_workers else ()
         self._gone_since = {
             holder: self._gone_since.get(holder, now)
-            for holder in locks.requests_left
-            if HELD_BY in holder and holder.partition(HELD_BY)[2] not in self._scheduler.workers
+            for holder in of_workers
+            if holder.partition(HELD_BY)[2] not in alive
         }
         for holder, since in self._gone_since.items():
             if now - since >= self._lease and holder not in locks.events:
-                locks.release(id=holder)
+                self._release(holder)
+
+    def _release(self, holder: str) -> None:
+        locks = self._locks
+        try:
+            locks.release(id=holder)
+        except KeyError:  # Dask stops waking the others at one that already has enough locks.
+            for waiter, event in locks.events.items():
+                if not locks.requests_left[waiter]:
+                    event.set()

@@ -127,9 +127,13 @@ class Parents(SchedulerPlugin):
 
         async def note_parent(**message: Any) -> None:
             ts = scheduler.tasks.get(message.get("submitting_task"))
-            if ts and ts.state == "processing":
-                self._note_children(ts, message["client"], message["keys"])
+            if not (ts and ts.state == "processing"):
+                return await update_graph(**message)  # type: ignore[no-any-return]
+            self._note_children(ts, message["client"], message["keys"])
             await update_graph(**message)
+            # They are this run's now. If it releases one and asks again, that must run again.
+            for keeper in self._kept_for.keys() & scheduler.clients.keys():
+                scheduler.client_releases_keys(message["keys"], keeper)
 
         def keep_then_remove(client: str, stimulus_id: str | None = None) -> None:
             self.keep_children([ts for ts, run in self._runs.items() if run.client == client])

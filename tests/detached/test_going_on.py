@@ -256,3 +256,18 @@ def test_events_and_metadata_outlast_a_crash():
         with connect("mine") as cluster, Client(cluster) as client:
             assert [Event(name).is_set() for name in ("ready", ("part", 1), "cleared")] == [1, 1, 0]
             assert client.get_metadata("scale") == {"x": 1, "y": 2}
+
+
+def test_a_detached_task_that_has_ended_runs_again_when_it_is_submitted_again(tmp_path):
+    def is_wanted_by_a_user(dask_scheduler):
+        clients = dask_scheduler.clients
+        return any(clients[name].wants_what for name in clients if name.startswith("Client-"))
+
+    step = noting(tmp_path)
+    with make_cluster("local", n_workers=1, **OPTIONS) as cluster, Client(cluster) as client:
+        for _ in range(10):
+            fire_and_forget(future := client.submit(step, 1, key="step"))
+            future.result()
+            del future
+            wait_until(lambda: not client.run_on_scheduler(is_wanted_by_a_user))
+    assert step.runs() == {1: 10}

@@ -1,5 +1,7 @@
 """Locks that are held when a job ends."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import dask.config
 from distributed import Client, Event, MultiLock
 from parked import kill_jobs
@@ -21,3 +23,23 @@ def test_a_multilock_is_freed_when_its_holder_and_its_waiters_have_gone(start):
         Event("go on").set()
         assert [each.result(60) for each in futures] == [1, 2]
         assert not MultiLock(["mine"]).acquire(blocking=False)
+
+
+def test_nor_does_one_that_asked_for_either_of_two_locks_get_in_the_way(start, caplog):
+    with dask.config.set({"distributed.scheduler.locks.lease-timeout": "1s"}):
+        cluster = start(n_workers=1)
+    with Client(cluster) as client:
+        client.submit(lambda: MultiLock(["a", "c"]).acquire()).result()
+        first = MultiLock(["b"])
+        first.acquire()
+        locks = cluster.scheduler.extensions["multi_locks"]
+        with ThreadPoolExecutor() as threads:
+            either = threads.submit(MultiLock(["a", "b"], client).acquire, timeout=60, num_locks=1)
+            wait_until(lambda: locks.events)
+            first.release()
+            assert either.result()
+            waiter = threads.submit(MultiLock(["c"], client).acquire, timeout=60)
+            kill_jobs(cluster)
+            assert waiter.result()
+        assert client.submit(abs, -1).result(60) == 1
+    assert "Internal error" not in caplog.text

@@ -220,7 +220,6 @@ class Campaign:
                 return
             try:
                 self._retry_given_up()
-                graph.review()
                 self._unused += served.lasting.take_unused()
                 self.exists |= graph.has_roots or self._besides.has_datasets
                 has_changes = graph.has_changes or self._besides.has_changes

@@ -83,17 +83,6 @@ class Graph(SchedulerPlugin):
         self._roots, self._changed, self._forgotten = list(self._wanted_tasks()), set(), []
         self._said = {name: set() for name in self._said}
 
-    def review(self) -> None:
-        keys, self._ended = self._ended, []
-        tasks, keeper = self._scheduler.tasks, self._scheduler.clients[KEEPER]
-        ended = [ts for key in keys if (ts := tasks.get(key)) in keeper.wants_what and ts]
-        ended = [ts for ts in ended if ts.state in ("memory", "erred")]  # Or it has been retried.
-        if ended := [ts for ts in ended if not self._only_lacked_a_job(ts)]:
-            self._changed.update(ended)
-            self._tally.let_go.update(ts.exception_blame.key for ts in ended if ts.exception_blame)
-            for client in (DETACHED, KEEPER):  # Dask's keeps one that failed for a dependency.
-                self._scheduler.client_releases_keys([ts.key for ts in ended], client)
-
     def new_tasks(self, save: Save) -> Iterator[Callable[[], None]]:
         """Each of these adds some tasks to the save. Call it off the event loop."""
         ahead, self._roots = self._roots, []
@@ -174,7 +163,7 @@ class Graph(SchedulerPlugin):
             elif start == "erred" and (ts.who_wants or key not in self._tally.let_go):
                 self._tally.retried(ts)
         if finish in ("memory", "erred") and self._is_detached(ts):
-            self._ended.append(key)
+            self._release_soon([key])
 
     def _wanted(self, keys: Collection[Key], client: str) -> None:
         if client == DETACHED or client.startswith(PUBLISHED):
@@ -184,7 +173,24 @@ class Graph(SchedulerPlugin):
             if client == DETACHED:
                 self._scheduler.client_desires_keys([ts.key for ts in tasks], KEEPER)
                 self._changed.update(tasks)
-                self._ended += [ts.key for ts in tasks if ts.state in ("memory", "erred")]
+                self._release_soon([ts.key for ts in tasks if ts.state in ("memory", "erred")])
+
+    def _release_soon(self, ended: list[Key]) -> None:
+        """Before a client can submit them again, but not in the middle of Dask's transitions."""
+        if ended and not self._ended:
+            self._scheduler.loop.add_callback(self._release_ended)
+        self._ended += ended
+
+    def _release_ended(self) -> None:
+        keys, self._ended = self._ended, []
+        tasks, keeper = self._scheduler.tasks, self._scheduler.clients[KEEPER]
+        ended = [ts for key in keys if (ts := tasks.get(key)) in keeper.wants_what and ts]
+        ended = [ts for ts in ended if ts.state in ("memory", "erred")]  # Or it has been retried.
+        if ended := [ts for ts in ended if not self._only_lacked_a_job(ts)]:
+            self._changed.update(ended)
+            self._tally.let_go.update(ts.exception_blame.key for ts in ended if ts.exception_blame)
+            for client in (DETACHED, KEEPER):  # Dask's keeps one that failed for a dependency.
+                self._scheduler.client_releases_keys([ts.key for ts in ended], client)
 
     def _scattered(self, key: Key) -> None:
         """The value that a resume found to be lost may be back. Dask would keep its error."""
