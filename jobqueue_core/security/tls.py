@@ -20,6 +20,7 @@ TLS_FIX = Feature(
     "the end of one TLS connection may break another, and hold its memory",
     {
         "tornado.iostream:SSLIOStream.close_fd": "Patched by tls_errors.py, under TLS only.",
+        "tornado.iostream:IOStream.start_tls": "The same.",
         "distributed:Scheduler.register_worker_plugin": "Applies that patch in each worker.",
         "distributed:Scheduler.register_nanny_plugin": "And in each nanny.",
     },
@@ -44,7 +45,7 @@ async def protect_connections(
 def protect_this_process(features: Features) -> bool:
     """Returns whether this Dask allows that."""
     if is_possible := features.has(TLS_FIX):
-        tls_errors.clear_them_on_close()
+        tls_errors.patch_tornado()
     return is_possible
 
 

@@ -76,6 +76,30 @@ def test_a_hang_up_after_the_close_prints_no_traceback(caplog):
     assert not [record for record in caplog.records if record.exc_info]
 
 
+def test_a_peer_that_dies_just_before_the_handshake_is_only_a_failed_connection(start):
+    async def connect_once_in_vain(address, keys):
+        from tornado.tcpclient import _Connector
+
+        async def lose_it(*args, **kwargs):
+            _Connector.start = usual
+            *_, stream = found = await usual(*args, **kwargs)
+            stream.close()
+            return found
+
+        usual, _Connector.start = _Connector.start, lose_it
+        (await connect(address, **keys)).abort()
+        return _Connector.start is usual
+
+    async def from_a_worker(dask_worker):
+        return await connect_once_in_vain(dask_worker.address, dask_worker.connection_args)
+
+    cluster = start(n_workers=1)
+    with Client(cluster) as client:
+        client.wait_for_workers(1)
+        assert cluster.sync(connect_once_in_vain, cluster.scheduler_address, client.connection_args)
+        assert all(client.run(from_a_worker).values())
+
+
 def test_a_users_own_security_is_honoured(start):
     security = Security.temporary()
     cluster = start(security=security, n_workers=1)
