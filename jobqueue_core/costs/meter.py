@@ -121,7 +121,10 @@ class Meter(SchedulerPlugin):
         if not isinstance(msg, dict):
             return
         if topic == worker_metrics.METRIC and (watched := self._watched.get(msg.get("worker", ""))):
+            before = watched.peak
             _take_figures(watched, msg, self.kinds)
+            if watched.peak > before:  # The report may be asked for before the next reading.
+                self._add_up(watched.job)
         elif (watched := self._watched.get(topic)) and msg.get("action") == "remove-worker":
             # Only this event says which tasks and results the worker had.
             ws, has_died = watched.state, not msg.get("expected")
@@ -137,8 +140,11 @@ class Meter(SchedulerPlugin):
     def remove_worker(self, scheduler: Scheduler, worker: str, **details: Any) -> None:
         if watched := self._watched.get(worker):
             _read_heartbeat(watched, self.kinds)
-            _add_up_jobs(each for each in self._watched.values() if each.job == watched.job)
+            self._add_up(watched.job)
             del self._watched[worker]
+
+    def _add_up(self, job: str) -> None:
+        _add_up_jobs(each for each in self._watched.values() if each.job == job)
 
     def transition(self, key: Key, start: str, finish: str, *args: Any, **details: Any) -> None:
         if finish == "forgotten":

@@ -57,7 +57,8 @@ class UsageMetrics(WorkerPlugin):
             if is_trivial and key_split(key) in self._kinds:
                 return
         is_due = time.monotonic() > self._looked_at + _BETWEEN_LOOKS
-        if is_due or own_peak_memory() > self._peak:
+        is_unsent = self._peak > _WORTH_SENDING * self._sent  # A heartbeat may have just seen it.
+        if is_due or is_unsent or own_peak_memory() > self._peak:
             before = self._kinds.get(key_split(key), 0)
             figures = self._figures(self._worker, key)
             is_news = self._kinds.get(key_split(key), 0) > _WORTH_SENDING * before

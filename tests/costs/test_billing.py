@@ -93,6 +93,14 @@ def test_the_peak_includes_a_program_that_a_task_starts_just_before_the_close(st
     assert parse_bytes(pool.suggestions["memory"]) > pool.peak_memory
 
 
+def test_the_peak_of_a_task_is_reported_as_soon_as_its_result_is_there(start, monkeypatch):
+    monkeypatch.setattr("jobqueue_core.costs.bill._BETWEEN_READINGS", 3600)
+    cluster = start(n_workers=1)
+    with Client(cluster) as client:
+        client.submit(lambda: len(b"x" * (200 * MIB))).result()
+        assert cluster.report().peak_memory > 200 * MIB
+
+
 def test_pages_that_forked_programs_share_count_once(start):
     code = (
         f"import multiprocessing, time; held = b'x' * {200 * MIB}\n"
