@@ -120,7 +120,9 @@ class Script:
         ignore = "".join(f"trap '' {name}; " for name in ours)
         if self.job.nodes > 1:  # on_nodes/grace_time.py says why a launcher sets this.
             if_asked = '[ -z "${JOBQUEUE_OUTLAST_SIGTERM:-}" ] ||'
-            on_term = 'jq_warned=yes; sh -c "$JOBQUEUE_OUTLAST_SIGTERM" || jq_stop TERM'
+            # The signal is for every process, and must not end the command that asks about it.
+            on_term = 'trap "" TERM; jq_warned=yes; '
+            on_term += 'sh -c "$JOBQUEUE_OUTLAST_SIGTERM" || jq_stop TERM; jq_hear_warnings'
             hear += f"{if_asked} trap '{on_term}' TERM; "
             ignore += f"{if_asked} trap '' TERM; "
         return [f"jq_hear_warnings() {{ {hear}:; }}", f"jq_ignore_warnings() {{ {ignore}:; }}"]

@@ -106,7 +106,7 @@ def preemption_of_two_nodes_with_a_grace_time(folder):
         assert "is being pre-empted" in said(cluster)
         queues.run(f"scancel {cluster.jobs[1].id}")
         wait_until(lambda: cluster.jobs[1].ended_at, LONG)
-    assert runs_in(folder) == list(range(30))
+        assert runs_in(folder) == list(range(30)), (said(cluster), cluster.get_logs())
     # The second has stopped its workers and exited by itself, and was not killed after KillWait.
     assert [(job.state, job.exit_code) for job in cluster.jobs[:2]] == [
         (JobState.COMPLETED, 0),

@@ -36,8 +36,9 @@ _PER_TASK = (
 # A step that names no GPUs of its own still inherits the job's --gpus-per-task.
 _ALL_GPUS = '${SLURM_GPUS_PER_TASK:+"--gpus-per-node=$SLURM_GPUS_ON_NODE"}'
 # Steps get SIGTERM at the job's end, but also at the start of a grace time, while it is RUNNING.
+# Until each node has answered that signal, it is listed as SIGNALING instead.
 # The id of an array's last element lists all of the array.
-_STILL_RUNS = "squeue -h -j $SLURM_JOB_ID -t RUNNING -o %A | grep -qx $SLURM_JOB_ID"
+_STILL_RUNS = "squeue -h -j $SLURM_JOB_ID -t RUNNING,SIGNALING -o %A | grep -qx $SLURM_JOB_ID"
 _USE_GRACE_TIME = f"JOBQUEUE_OUTLAST_SIGTERM='{_STILL_RUNS}'"
 
 _SETTINGS = {
